@@ -1,0 +1,86 @@
+"""A list of images, with or without labels."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from robeval.data.pictures import fit
+from robeval.spec.images import Shape, stream
+
+
+class Source(Protocol):
+    """Where the images lie."""
+
+    encoded: bool  # whether reading one means decoding a file
+
+    def image(self, row: int) -> np.ndarray:
+        """HWC: uint8, or float32 in [0, 1] where 8 bits would lose detail."""
+
+    def content(self, row: int) -> bytes:
+        """The bytes that identify the image."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Source
+    rows: np.ndarray
+    ids: np.ndarray
+    labels: np.ndarray | None = None  # as the data spells them
+    class_names: list[str] | None = None  # what numeric labels stand for, where the data says
+
+    @classmethod
+    def of(
+        cls, source: Source, ids: Iterable[object], labels: np.ndarray | None = None, names: list[str] | None = None
+    ) -> "Dataset":
+        spelt = np.array([str(name) for name in ids])
+        return cls(source, np.arange(len(spelt)), spelt, labels, names)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: np.ndarray) -> "Dataset":
+        labels = None if self.labels is None else self.labels[indices]
+        return replace(self, rows=self.rows[indices], ids=self.ids[indices], labels=labels)
+
+    def sample(self, count: int, seed: int) -> np.ndarray:
+        """Indices in a seeded order, every beginning of which keeps the class proportions."""
+        random = stream(seed, "sample")
+        groups = np.zeros(len(self), int) if self.labels is None else np.unique(self.labels, return_inverse=True)[1]
+        sizes = np.bincount(groups)
+        shuffled = np.lexsort((random.random(len(self)), groups))
+        rank = np.empty(len(self))
+        rank[shuffled] = np.arange(len(self)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        return np.lexsort((random.random(len(self)), (rank + 0.5) / sizes[groups]))[:count]
+
+    def pixels(self, indices: Iterable[int], shape: Shape, resize: str) -> np.ndarray:
+        """NCHW float32 in [0, 1], at the model's size."""
+        rows = self.rows[np.fromiter(indices, int)]
+        batch = np.empty((len(rows), *shape), np.float32)
+
+        def read(place: int) -> None:
+            batch[place] = fit(self.source.image(rows[place]), shape, resize)
+
+        # Pillow releases the GIL while it decodes, which pays only for large pictures.
+        if self.source.encoded and shape.height > 64:
+            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+                list(pool.map(read, range(len(rows))))
+        else:
+            for place in range(len(rows)):
+                read(place)
+        return batch
+
+    def native_shapes(self) -> list[Shape]:
+        """The shapes met in a sample of the images."""
+        shapes = (self.source.image(row).shape for row in self.rows[self.sample(12, 0)])
+        return list(dict.fromkeys(Shape(channels, height, width) for height, width, channels in shapes))
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256(repr(None if self.labels is None else self.labels.tolist()).encode())
+        for row in self.rows:
+            digest.update(self.source.content(row))
+        return digest.hexdigest()

@@ -1,0 +1,106 @@
+"""Labels as the data spells them, and their match with the model's outputs."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from robeval.spec.errors import InputError, some, suggest
+
+_WHOLE_NUMBER = re.compile(r"[-+]?\d+([.,]0*)?")
+
+
+def as_labels(values: np.ndarray, where: str) -> np.ndarray:
+    """One text an image, from numbers, text, a column or one-hot rows."""
+    if values.ndim == 2 and values.shape[1] > 1 and values.dtype.kind in "buif":
+        if len(faulty := np.flatnonzero(((values != 0).sum(axis=1) != 1) | (values.sum(axis=1) != 1))):
+            raise InputError(
+                f"The labels of {where} are multi-hot or soft (rows {some(faulty)}). robeval takes one label an image."
+            )
+        values = values.argmax(axis=1)
+    if values.ndim == 0 or values.size != len(values):
+        raise InputError(f"The labels of {where} have shape {values.shape}; robeval takes one label an image.")
+    texts = (values.astype(int) if values.dtype == bool else values).reshape(-1).astype(str)
+    if values.dtype.kind in "fO" and len(missing := np.flatnonzero(np.isin(texts, ("nan", "None")))):
+        raise InputError(f"{where} has no label in these rows: {some(missing)}.")
+    distinct, inverse = np.unique(texts, return_inverse=True)
+    return np.array([text.strip() for text in distinct])[inverse]
+
+
+def match_labels(
+    labels: np.ndarray, stated: list[str] | None, of_model: list[str] | None, of_data: list[str] | None, count: int
+) -> tuple[np.ndarray, list[str]]:
+    """The output index of each label, and the class names in output order.
+
+    Names come from `--classes`, else the model, else the data; failing those, numbers are indices and text is sorted.
+    """
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    spelt: list[str] = distinct.tolist()
+    numbers = [_number(text) for text in spelt]
+    indices = [number for number in numbers if number is not None]
+    numeric = len(indices) == len(spelt)
+    spellings = [spelt]
+    if numeric and of_data and all(0 <= index < len(of_data) for index in indices):
+        spellings.insert(0, [of_data[index] for index in indices])
+
+    for names in (stated, None if stated else of_model):
+        for spelling in spellings:
+            if names and (found := _positions(spelling, names)) is not None:
+                return np.array(found)[inverse], names
+    fitting = of_data if of_data and len(of_data) == count else None
+    if numeric:
+        if min(indices) < 0 or max(indices) >= count:
+            hint = " They seem to count from 1: subtract 1, or list them in order with --classes 1,2,..."
+            raise InputError(
+                f"The labels run from {min(indices)} to {max(indices)}, but the model's {count} classes are "
+                f"numbered 0 to {count - 1}.{hint if min(indices) > 0 and max(indices) == count else ''}"
+            )
+        return np.array(indices)[inverse], stated or of_model or fitting or numbered(count)
+    if stated:
+        unknown = next(text for text in spelt if _positions([text], stated) is None)
+        raise InputError(f"The label '{unknown}' is not once among the classes.{suggest(unknown, stated)}")
+    if fitting and (found := _positions(spelt, fitting)) is not None:
+        return np.array(found)[inverse], fitting
+    merged = list({_plain(text): text for text in reversed(spelt)}.values())
+    if len(merged) == count != len(spelt):  # the same class, typed in several ways
+        names = sorted(merged, key=_plain)
+        return np.array(_positions(spelt, names))[inverse], names
+    if len(spelt) != count:
+        raise InputError(
+            f"The data has {len(spelt)} classes ({some(spelt)}) and the model has {count}, so they cannot be matched. "
+            "Give the model's class names in output order with --classes."
+        )
+    return inverse, spelt
+
+
+def numbered(count: int) -> list[str]:
+    return [str(index) for index in range(count)]
+
+
+def class_index(name: str, names: list[str]) -> int:
+    """The class that a user means, by name or else by number."""
+    if (found := _positions([name], names)) is not None:
+        return found[0]
+    number = _number(name)
+    if number is not None and 0 <= number < len(names):
+        return number
+    raise InputError(f"There is no class '{name}'.{suggest(name, names)} Classes: {some(names)}.")
+
+
+def _number(text: str) -> int | None:
+    return int(re.split("[.,]", text)[0]) if _WHOLE_NUMBER.fullmatch(text) else None
+
+
+def _plain(text: str) -> str:
+    number = _number(text)
+    return re.sub(r"[\s_-]+", " ", text.casefold()).strip() if number is None else str(number)
+
+
+def _positions(texts: list[str], names: list[str]) -> list[int] | None:
+    """Exact spellings first, then without regard to case and separators. A repeated name matches nothing."""
+    for form in (str, _plain):
+        counts = Counter(map(form, names))
+        place = {form(name): index for index, name in enumerate(names) if counts[form(name)] == 1}
+        if all(form(text) in place for text in texts):
+            return [place[form(text)] for text in texts]
+    return None

@@ -1,0 +1,1 @@
+"""A model file as a classifier in pixel space. Only `torch_*` modules and `twin/` import torch."""

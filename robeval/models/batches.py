@@ -1,0 +1,32 @@
+"""Runs many images through a function in batches of a good size."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+
+def best_batch(values_per_image: int) -> int:
+    """On a CPU, a batch whose activations stay in the cache is the fastest.
+
+    The size follows from the image alone, not from timing, so that a run repeats exactly.
+    """
+    return int(np.clip(200_000 // values_per_image, 2, 128))
+
+
+def in_batches(run: Callable[[np.ndarray], np.ndarray], inputs: np.ndarray, fixed: int | None = None) -> np.ndarray:
+    """A `fixed` batch is filled up with repeats."""
+    size = fixed or best_batch(inputs[0].size)
+    results = []
+    for start in range(0, len(inputs), size):
+        batch = inputs[start : start + size]
+        filled = np.resize(batch, (size, *batch.shape[1:])) if fixed and len(batch) < size else batch
+        results.append(run(filled).reshape(len(filled), -1)[: len(batch)])
+    return np.concatenate(results).astype(np.float32, copy=False)
+
+
+def same_scores(first: np.ndarray, second: np.ndarray, tolerance: float = 1e-3) -> bool:
+    """Equal but for float rounding, each row on its own scale."""
+    if first.shape != second.shape:
+        return False
+    first, second = np.nan_to_num(first, posinf=1e30, neginf=-1e30), np.nan_to_num(second, posinf=1e30, neginf=-1e30)
+    return bool((np.abs(first - second) <= tolerance * np.abs(first).max(axis=1, keepdims=True) + 1e-5).all())

@@ -1,0 +1,80 @@
+"""Reads an ONNX file with its weights and its metadata."""
+
+import ast
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx.external_data_helper import ExternalDataInfo, _get_all_tensors, uses_external_data
+
+from robeval.spec import limits
+from robeval.spec.classes import names_from_document
+from robeval.spec.errors import InputError
+from robeval.spec.recipes import RECIPES, Recipe
+
+_PIXEL_RANGES = {"nominalrange_0_255": "byte", "normalized_0_1": "unit", "normalized_1_1": "signed"}
+_CLASS_KEYS = ("classes", "class_names", "labels", "names", "id2label")
+
+
+def read_onnx(path: Path) -> tuple[onnx.ModelProto, str]:
+    """The model, and a hash that covers weights kept in side files."""
+    content = path.read_bytes()
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.node:
+        raise InputError(f"{path} is not an ONNX or TorchScript model, or it is cut off.")
+    digest, size = hashlib.sha256(content), len(content)
+    # onnx.load refuses side files that are symlinks, as those in a Hugging Face cache are.
+    for tensor in filter(uses_external_data, _get_all_tensors(model)):
+        weights = _side_weights(ExternalDataInfo(tensor), path)
+        size += len(weights)
+        limits.require_within(size, limits.MODEL_BYTES, f"The size in bytes of {path} with its weights")
+        digest.update(weights)
+        tensor.raw_data = weights
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+    return model, digest.hexdigest()
+
+
+def _side_weights(info: ExternalDataInfo, model: Path) -> bytes:
+    location = PurePosixPath(info.location)
+    if location.is_absolute() or ".." in location.parts:
+        raise InputError(f"{model} points to weights outside its folder ({location}), which is refused.")
+    try:
+        with (model.parent / location).open("rb") as file:
+            file.seek(info.offset or 0)
+            weights = file.read(info.length or -1)
+    except OSError as error:
+        raise InputError(f"{model} keeps its weights in {location}, which must lie beside it: {error.strerror}.") from None
+    if len(weights) < (info.length or 0):
+        raise InputError(f"{location}, which holds the weights of {model}, is cut off.")
+    return weights
+
+
+def stated_recipe(model: onnx.ModelProto) -> tuple[Recipe | None, bool]:
+    """The recipe and whether the order is BGR, from ONNX's standard image metadata."""
+    metadata = _metadata(model)
+    bgr = metadata.get("image.bitmappixelformat", "").lower().startswith("bgr")
+    name = _PIXEL_RANGES.get(metadata.get("image.nominalpixelrange", "").lower())
+    return replace(RECIPES[name], bgr=bgr) if name else None, bgr
+
+
+def stated_classes(model: onnx.ModelProto) -> list[str] | None:
+    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+        if attribute.name.startswith("classlabels_"):
+            return [name.decode() for name in attribute.strings] or [str(number) for number in attribute.ints]
+    metadata = _metadata(model)
+    for text in (metadata[key] for key in _CLASS_KEYS if key in metadata):
+        with suppress(ValueError, SyntaxError, TypeError, AttributeError):
+            return names_from_document(ast.literal_eval(text))  # JSON, or a Python literal as Ultralytics writes
+        return [name.strip() for name in text.split(",")]
+    return None
+
+
+def _metadata(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key.lower(): entry.value for entry in model.metadata_props}

@@ -1,0 +1,144 @@
+"""An ONNX file on onnxruntime."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from robeval.models import onnx_graph
+from robeval.models.batches import in_batches, same_scores
+from robeval.models.inputs import Dims, Hints, InputForm, form_of_declared
+from robeval.models.onnx_file import read_onnx, stated_classes, stated_recipe
+from robeval.models.onnx_session import on_cuda, open_session
+from robeval.models.runtime import Network, Runtime
+from robeval.models.scores import choose_scores
+from robeval.spec.errors import InputError, RobevalError, cause, some
+
+_IMAGE_TYPES = ("float32", "float16", "float64", "uint8", "int8")
+_BATCH_DEPENDENT = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
+
+
+class OnnxRuntime(Runtime):
+    format = "ONNX"
+
+    def __init__(self, path: Path, provider: str) -> None:
+        self.name, self.provider = path.name, provider
+        self.model, self.sha256 = read_onnx(path)
+        self.recipe, self.bgr = stated_recipe(self.model)
+        self.class_names = stated_classes(self.model)
+        try:
+            self.session = open_session(self.model, provider)
+        except RobevalError:
+            raise
+        except Exception as error:
+            opset = next((entry.version for entry in self.model.opset_import if not entry.domain), 7)
+            hint = f" It is of opset {opset}; export it again with opset 7 or later." if opset < 7 else ""
+            raise InputError(f"onnxruntime cannot load {path}.{hint} It says: {cause(error)}") from error
+        self.runs_on = "cuda" if on_cuda(self.session) else "cpu"
+        self.input_name, self.dtype, declared = self._declared_input()
+        self.has_batch_axis = _has_batch_axis(declared)
+        self.dims = declared[1:] if self.has_batch_axis else declared
+        self.batch = declared[0] if self.has_batch_axis else 1
+
+    def input_form(self, hints: Hints) -> InputForm:
+        form = form_of_declared(self.dims, self.dtype, hints)
+        count = self.batch or 1
+        try:
+            outputs = self._outputs(None, form.trial_inputs(count))
+        except Exception as error:
+            raise InputError(f"{self.name} does not run on a {form.shape} image: {cause(error)}") from error
+        names = [output.name for output in self.session.get_outputs()]
+        self.output = choose_scores(dict(zip(names, outputs, strict=True)), count)
+        maker = onnx_graph.producers(self.model.graph.node).get(self.output)
+        tensor = maker.input[0] if maker is not None and maker.op_type == "ZipMap" else self.output
+        logits = onnx_graph.beneath_head(self.model.graph.node, tensor)
+        self.has_head = logits is not None
+        self.taps = [tensor, logits] if logits else [tensor]
+
+        trial = form.trial_inputs(3)
+        # Dynamic quantisation takes its scales from the whole batch, so each image goes alone, as it does in use.
+        self.batch_dependent = any(node.op_type in _BATCH_DEPENDENT for node in self.model.graph.node)
+        if self.batch is None and (self.batch_dependent or not _runs(lambda: self._scores_by_row(trial))):
+            self.batch = 1
+        self.quick_is_batched = self.batch is None or (self.has_batch_axis and not self.batch_dependent)
+        self.confirm_quick(trial)
+        return form
+
+    def scores(self, inputs: np.ndarray) -> np.ndarray:
+        return in_batches(lambda batch: self._outputs([self.output], batch)[0], inputs, self.batch)
+
+    def quick(self, inputs: np.ndarray, beneath: bool) -> np.ndarray:
+        beneath = beneath and self.has_head
+        if not beneath and (self.batch is None or not self.quick_is_batched):
+            return self.scores(inputs)
+        tap = [self.taps[-1] if beneath else self.taps[0]]
+        fixed = None if self.quick_is_batched else self.batch
+        return in_batches(lambda batch: self._copy.run(tap, self._feed(batch))[0], inputs, fixed)
+
+    def confirm_quick(self, inputs: np.ndarray) -> None:
+        if self.batch is None or not self.quick_is_batched:
+            return
+        tolerance = 1e-2 if self.dtype == "float16" else 1e-3
+        if not _runs(lambda: same_scores(self.scores(inputs), self.quick(inputs, beneath=False), tolerance)):
+            self.quick_is_batched = False
+            self.__dict__.pop("_copy", None)
+
+    def networks(self, device: Any) -> Iterator[Network]:
+        from robeval.models.twin.networks import onnx_networks
+
+        return onnx_networks(self, device)
+
+    def layers(self) -> dict[str, list[str]]:
+        nodes = list(self.model.graph.node)
+        pooling = [node.output[0] for node in nodes if node.op_type == "MaxPool"]
+        return {"pooling": pooling, "features": onnx_graph.feature_layers(nodes)}
+
+    @cached_property
+    def _copy(self) -> Any:
+        batch = self.batch if self.quick_is_batched else None
+        return open_session(onnx_graph.reaching(self.model, self.taps, batch), self.provider)
+
+    def _feed(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+        return {self.input_name: batch if self.has_batch_axis else batch[0]}
+
+    def _outputs(self, names: list[str] | None, batch: np.ndarray) -> list[np.ndarray]:
+        return [self._as_array(output) for output in self.session.run(names, self._feed(batch))]
+
+    def _as_array(self, output: Any) -> np.ndarray:
+        if isinstance(output, list) and output and isinstance(output[0], dict):  # a ZipMap, whose keys come sorted
+            keys = {str(key): key for key in output[0]}
+            return np.array([[row[keys[name]] for name in self.class_names or keys] for row in output], np.float32)
+        return np.asarray(output)
+
+    def _scores_by_row(self, inputs: np.ndarray) -> bool:
+        """A file may declare a free batch and still fix it in a Reshape."""
+        return self._outputs([self.output], inputs)[0].size == len(inputs) * self.scores(inputs[:1]).size
+
+    def _declared_input(self) -> tuple[str, str, Dims]:
+        inputs = onnx_graph.inputs_of(self.model.graph)
+        tensors = [value.type.tensor_type for value in inputs]
+        dtypes = [onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or 8).name for tensor in tensors]
+        described = some(f"{value.name} ({dtype})" for value, dtype in zip(inputs, dtypes, strict=True))
+        if not set(dtypes) & set(_IMAGE_TYPES):
+            raise InputError(f"{self.name} takes {described}, as a text model does. robeval needs an image input.")
+        if len(inputs) != 1:
+            raise InputError(f"{self.name} has several inputs: {described}. robeval needs one input, the image.")
+        dims = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensors[0].shape.dim)
+        return inputs[0].name, dtypes[0], dims or (None,) * 4
+
+
+def _has_batch_axis(dims: Dims) -> bool:
+    if len(dims) == 3:  # (N, H, W), unless it reads as a colour image or as (H, W, 1)
+        return dims[0] is None or dims[0] == 1 or (dims[0] != 3 and dims[2] not in (1, 3))
+    return len(dims) > 1
+
+
+def _runs(check: Callable[[], bool]) -> bool:
+    """onnxruntime's errors share no base class but Exception."""
+    try:
+        return check()
+    except Exception:
+        return False

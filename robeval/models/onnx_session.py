@@ -1,0 +1,35 @@
+"""onnxruntime sessions that run where they say they do."""
+
+import onnx
+import onnxruntime as ort
+
+from robeval.spec.errors import InputError
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_CUDA_FIX = 'pip uninstall -y onnxruntime && pip install "onnxruntime-gpu[cuda,cudnn]"'
+
+ort.set_default_logger_severity(4)  # faults reach the user as exceptions
+
+
+def open_session(model: onnx.ModelProto, provider: str, threads: int = 0) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or its idle threads starve torch's
+    providers: list[object] = [_CPU]
+    if provider != "cpu" and _CUDA in ort.get_available_providers():
+        ort.preload_dlls()
+        providers.insert(0, (_CUDA, {"use_tf32": "0"}))  # TF32's short mantissa would change verdicts
+    session = ort.InferenceSession(model.SerializeToString(), options, providers)
+    session.disable_fallback()
+    # A CUDA provider that cannot start is dropped with only a warning.
+    if provider == "cuda" and not on_cuda(session):
+        raise InputError(
+            f"--provider cuda cannot be honoured: onnxruntime has no working CUDA provider here. On a machine with an "
+            f"NVIDIA driver, run: {_CUDA_FIX}"
+        )
+    return session
+
+
+def on_cuda(session: ort.InferenceSession) -> bool:
+    return _CUDA in session.get_providers()

@@ -1,0 +1,154 @@
+"""A TorchScript file, a `.pt2` file or a module, on torch."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from robeval.models.batches import in_batches
+from robeval.models.inputs import Hints, InputForm, form_of_declared
+from robeval.models.runtime import Network, Runtime
+from robeval.models.scores import Output, choose_scores, output_kind
+from robeval.models.torch_file import content_hash, example_input, load_module
+from robeval.spec.errors import InputError, cause
+from robeval.spec.images import Shape
+
+_FORMATS = {"torchscript": "TorchScript", "pt2": "torch.export", "module": "torch module"}
+_USUAL_SIDES = (224, 28, 32, 64, 96, 128, 256, 299, 384)
+
+
+class TorchRuntime(Runtime):
+    runs_on = "cpu"
+
+    def __init__(self, model: Any, kind: str, trust: bool) -> None:
+        self.load = partial(load_module, model, kind, trust)
+        self.module = self.load()
+        self.format = _FORMATS[kind]
+        self.name = type(model).__name__ if kind == "module" else Path(model).name
+        self.sha256 = content_hash(model, self.module)
+
+    def input_form(self, hints: Hints) -> InputForm:
+        form, count, outputs = self._find_form(hints)
+        self.output = choose_scores(outputs, count)
+        self.batch: int | None = count
+        with suppress(Exception):  # a trace may have fixed the batch
+            if self._outputs(form.trial_inputs(3))[self.output].size == 3 * outputs[self.output].size // count:
+                self.batch = None
+        trial = form.trial_inputs(self.batch or 6)
+        if output_kind(self.scores(trial)) not in (Output.LOGITS, Output.ONE_LOGIT, Output.LOG_PROBABILITIES):
+            self.has_head = _HeadTap().finds_head(partial(self._forward, self.module), torch.from_numpy(trial))
+        return form
+
+    def scores(self, inputs: np.ndarray) -> np.ndarray:
+        return self.quick(inputs, beneath=False)
+
+    def quick(self, inputs: np.ndarray, beneath: bool) -> np.ndarray:
+        forward = partial(self._logits if beneath else self._forward, self.module)
+        with torch.no_grad():
+            return in_batches(lambda batch: forward(torch.tensor(batch)).float().numpy(), inputs, self.batch)
+
+    def networks(self, device: Any) -> Iterator[Network]:
+        from robeval.models.twin.networks import torch_networks
+
+        module = self.module if device.type == "cpu" else self.load(device)
+        return torch_networks(partial(self._logits, module), self.batch)
+
+    def _forward(self, module: torch.nn.Module, inputs: Tensor) -> Tensor:
+        return _call(module, inputs)[self.output]
+
+    def _logits(self, module: torch.nn.Module, inputs: Tensor) -> Tensor:
+        if not self.has_head:
+            return self._forward(module, inputs)
+        with _HeadTap() as tap:
+            self._forward(module, inputs)
+        return tap.logits
+
+    def _outputs(self, inputs: np.ndarray) -> dict[str, np.ndarray]:
+        with torch.no_grad():
+            return {name: value.numpy() for name, value in _call(self.module, torch.tensor(inputs)).items()}
+
+    def _find_form(self, hints: Hints) -> tuple[InputForm, int, dict[str, np.ndarray]]:
+        """torch models declare no input, so the likely ones are tried."""
+        example = example_input(self.module)
+        counts = [1] if example is None or not isinstance(len(example), int) else sorted({1, len(example)})
+        failure = ""
+
+        def working(size: tuple[int, int]) -> Iterator[tuple[InputForm, int, dict[str, np.ndarray]]]:
+            nonlocal failure
+            for form in self._forms(size, hints, example):
+                for count in counts:
+                    try:
+                        yield form, count, self._outputs(form.trial_inputs(count))
+                    except Exception as error:
+                        failure = failure or f"on a {form.shape} image it says: {cause(error)}"
+
+        known = hints.size or _size_of(example, hints) or hints.usual_size
+        data_sizes = {(shape.height, shape.width) for shape in hints.shapes}
+        if (known or len(data_sizes) == 1) and (found := next(working(known or data_sizes.pop()), None)):
+            return found
+        fits = [] if hints.size else [found for side in _USUAL_SIDES if (found := next(working((side, side)), None))]
+        if len(fits) == 1 or (fits and not hints.shapes):
+            return fits[0]
+        if fits:
+            raise InputError(f"{self.name} runs on images of several sizes. Give the one it expects: --size 224")
+        raise InputError(f"Cannot find the input of {self.name}: {failure} Give its --size and --layout.")
+
+    def _forms(self, size: tuple[int, int], hints: Hints, example: Tensor | None) -> Iterator[InputForm]:
+        weights = [*self.module.parameters()]
+        dtype = str(next((t.dtype for t in [example, *weights] if t is not None), "float32")).removeprefix("torch.")
+        for channels in dict.fromkeys([*(shape.channels for shape in hints.shapes), 3, 1]):
+            shape = Shape(channels, *size)
+            if hints.layout != "nhwc":
+                yield InputForm(shape, False, tuple(shape), dtype)
+            if hints.layout != "nchw":
+                yield InputForm(shape, True, (*size, channels), dtype)
+            if channels == 1:
+                yield InputForm(shape, False, size, dtype)
+            if channels == 1 or hints.layout:
+                yield InputForm(shape, hints.layout == "nhwc", (shape.values,), dtype)
+
+
+def _size_of(example: Tensor | None, hints: Hints) -> tuple[int, int] | None:
+    if example is None:
+        return None
+    dims = tuple(side if isinstance(side, int) else None for side in example.shape[1:])
+    return form_of_declared(dims, "float32", hints).shape[1:]
+
+
+def _call(module: torch.nn.Module, inputs: Tensor) -> dict[str, Tensor]:
+    # The profiling executor would recompile for every batch size, and batches shrink as images fall.
+    with torch.jit.optimized_execution(False), warnings.catch_warnings(action="ignore"):  # type: ignore[attr-defined]
+        return dict(_tensors("output", module(inputs)))
+
+
+def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield name, value.dequantize() if value.is_quantized else value
+    elif isinstance(value, Mapping | tuple | list):
+        named = value._asdict() if hasattr(value, "_asdict") else value
+        for key, part in named.items() if isinstance(named, Mapping) else enumerate(named):
+            yield from _tensors(f"{name}.{key}", part)
+
+
+class _HeadTap(TorchDispatchMode):
+    """Keeps the input of the last softmax or sigmoid. Loaded TorchScript takes no hooks, but it does dispatch."""
+
+    logits = result = torch.empty(0)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket.__name__ in ("_softmax", "softmax", "sigmoid"):
+            self.logits, self.result = args[0], result
+        return result
+
+    def finds_head(self, forward: Network, inputs: Tensor) -> bool:
+        with self, torch.no_grad():
+            scores = forward(inputs).flatten()
+        return self.result.numel() == len(scores) and torch.allclose(self.result.flatten(), scores, equal_nan=True)

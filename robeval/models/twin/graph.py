@@ -1,0 +1,129 @@
+"""Runs an ONNX graph on torch."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+from robeval.models.onnx_graph import needed_for, reads
+from robeval.models.runtime import NoTwinError
+from robeval.models.twin import arithmetic, layers, quantised, shapes  # noqa: F401 (they fill the table)
+from robeval.models.twin.registry import DTYPES, OPERATORS
+from robeval.spec.errors import cause
+
+Values = dict[str, Tensor]
+
+
+@dataclass
+class Step:
+    operator: str
+    function: Callable[..., Any]
+    inputs: list[str]  # "" is an optional input that is left out
+    outputs: list[str]
+
+    def run(self, values: Values) -> None:
+        try:
+            result = self.function(*[values[name] if name else None for name in self.inputs])
+            values.update(zip(self.outputs, result if isinstance(result, tuple) else (result,), strict=True))
+        except (NoTwinError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise NoTwinError(f"the twin cannot run this form of {self.operator} ({cause(error)})") from error
+
+
+class Graph:
+    """The steps that lead to `outputs`, and the constants that they read."""
+
+    def __init__(self, graph: onnx.GraphProto, opset: int, outputs: list[str]) -> None:
+        try:
+            nodes = needed_for(outputs, quantised.in_float(graph.node))
+        except NotImplementedError as error:
+            raise NoTwinError(f"the twin cannot run {error}") from error
+        if unknown := sorted({node.op_type for node in nodes} - {*OPERATORS, "If"}):
+            raise NoTwinError(f"these operators have no gradient in robeval: {', '.join(unknown)}")
+        wanted = {*outputs, *(name for node in nodes for name in reads(node))}
+        self.outputs = outputs
+        self.constants = {tensor.name: as_tensor(tensor) for tensor in graph.initializer if tensor.name in wanted}
+        self.steps = [_step(node, opset, wanted) for node in nodes]
+
+    def __call__(self, feeds: Values) -> list[Tensor]:
+        values = self.constants | feeds
+        last_reader = {name: step for step in self.steps for name in step.inputs if name not in self.outputs}
+        for step in self.steps:
+            step.run(values)
+            for name in step.inputs:
+                if last_reader.get(name) is step:
+                    values.pop(name, None)  # freed memory is reused while it is still in the cache
+        return [values[name] for name in self.outputs]
+
+    def to(self, device: torch.device) -> "Graph":
+        """Shapes and indices stay on the host, where reading them needs no synchronisation."""
+        if device.type != "cpu":
+            hosted = {name for step in self.steps if step.operator in _READ_ON_HOST for name in step.inputs[1:]}
+            for name, value in self.constants.items():
+                if value.dtype != torch.int64 and name not in hosted:
+                    self.constants[name] = value.to(device)
+            for step in self.steps:
+                if step.operator not in _READ_ON_HOST:
+                    step.function = partial(_on_one_device, step.function)
+        return self
+
+
+_READ_ON_HOST = {"Clip", "Pad", "Resize", "Upsample"}
+
+
+def _on_one_device(function: Callable[..., Any], *arguments: Tensor | None) -> Any:
+    device = next((value.device for value in arguments if value is not None and not value.is_cpu), "cpu")
+    return function(*[value if value is None or value.dtype == torch.int64 else value.to(device) for value in arguments])
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
+
+
+def as_tensor(tensor: onnx.TensorProto) -> Tensor:
+    if tensor.data_type not in DTYPES:
+        raise NoTwinError(f"the twin has no {onnx.TensorProto.DataType.Name(tensor.data_type).lower()} numbers")
+    return torch.from_numpy(np.array(numpy_helper.to_array(tensor))).to(DTYPES[tensor.data_type])
+
+
+def _step(node: onnx.NodeProto, opset: int, wanted: set[str]) -> Step:
+    if node.op_type == "If":
+        return _branching_step(node, opset)
+    function, outputs = OPERATORS[node.op_type], list(node.output)
+    attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+    if node.op_type != "Split" and wanted.isdisjoint(outputs[1:]) and node.op_type != "DynamicQuantizeLinear":
+        del outputs[1:]  # optional outputs, such as a dropout's mask
+    if not inspect.isbuiltin(function):
+        context = {"opset": opset, "outputs": len(outputs)}
+        attributes |= {key: value for key, value in context.items() if key in inspect.signature(function).parameters}
+    return Step(node.op_type, partial(function, **attributes), list(node.input), outputs)
+
+
+def _branching_step(node: onnx.NodeProto, opset: int) -> Step:
+    """Exporters write an If for a squeeze whose axis may or may not have length 1."""
+    branches = {entry.name: Graph(entry.g, opset, _names(entry.g.output)) for entry in node.attribute}
+    names = reads(node)
+
+    def choose(*arguments: Tensor) -> tuple[Tensor, ...]:
+        return tuple(branches["then_branch" if arguments[0] else "else_branch"](dict(zip(names, arguments, strict=True))))
+
+    return Step("If", choose, names, list(node.output))
+
+
+def _names(values: Iterable[onnx.ValueInfoProto]) -> list[str]:
+    return [value.name for value in values]
+
+
+def _attribute(attribute: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.TensorProto):
+        return as_tensor(value)
+    return value.decode() if isinstance(value, bytes) else value

@@ -1,0 +1,73 @@
+"""`robeval.toml`, and how it combines with flags."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from robeval.spec.errors import InputError
+from robeval.spec.settings import Settings
+from robeval.spec.threats import NORMS
+
+DEFAULT_FILE = Path("robeval.toml")
+NORMALISATION = ("preprocess", "scale", "mean", "std", "bgr")
+OF_THE_MODEL = (*NORMALISATION, "size", "resize", "layout", "threshold")
+_PATHS = ("model", "data", "labels", "baseline", "junit", "out")
+_TABLES = ("min", "max", "max_drop")
+
+
+def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
+    """Flags override the file, which overrides the defaults."""
+    flags = {key: value for key, value in flags.items() if value is not None}
+    given = Settings.checked(flags)
+    path = Path(config or DEFAULT_FILE)
+    if config is None and not path.exists():
+        return given
+    stored = _read(path)
+
+    # Naming the file with --config is the user's word that it applies to this model too.
+    if config is None and _differs(flags.get("model"), stored.get("model")):
+        if any(key in stored for key in OF_THE_MODEL) and not any(key in flags for key in NORMALISATION):
+            raise InputError(
+                f"{path} states the preprocessing of {stored['model']}, and this is another model. "
+                f"If it takes the same input, add --config {path}; otherwise state its own, such as --preprocess unit."
+            )
+        stored = _without(stored, OF_THE_MODEL)
+    if _differs(flags.get("data"), stored.get("data")):
+        stored = _without(stored, ("labels", "split"))
+    # A recipe and a set of threats are each one statement, so flags replace them whole.
+    for group in (NORMALISATION, NORMS):
+        if any(key in flags for key in group):
+            stored = _without(stored, group)
+    tables = {key: getattr(Settings.checked(stored), key) | getattr(given, key) for key in _TABLES}
+    return Settings.checked(stored | flags | tables)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    stored = {key.lower().replace("-", "_"): value for key, value in document.items()}
+    if len(stored) < len(document):
+        raise InputError(f"{path} gives a setting twice, in two spellings.")
+    if "trust_model" in stored:
+        raise InputError(f"{path} cannot vouch for a model: pass --trust-model on the command line.")
+    for key in _PATHS:
+        if key in stored:
+            stored[key] = path.parent / str(stored[key]).replace("\\", "/")
+    if isinstance(stored.get("classes"), str) and "," not in stored["classes"]:
+        stored["classes"] = path.parent / stored["classes"].replace("\\", "/")
+    Settings.checked(stored, source=f"{path}: ")
+    return stored
+
+
+def _differs(given: Any, stored: Path | None) -> bool:
+    if given is None or stored is None:
+        return False
+    return not isinstance(given, str | Path) or Path(given).resolve() != stored.resolve()
+
+
+def _without(stored: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in stored.items() if key not in keys}

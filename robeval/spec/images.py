@@ -1,0 +1,38 @@
+"""What all layers agree on about images: their shape, their identity and their random streams."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Shape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+    @property
+    def values(self) -> int:
+        return self.channels * self.height * self.width
+
+    def __str__(self) -> str:
+        colour = {1: "grey", 3: "colour"}.get(self.channels, f"{self.channels}-channel")
+        return f"{self.height}x{self.width} {colour}"
+
+
+def to_bytes(pixels: np.ndarray) -> np.ndarray:
+    return np.rint(pixels * 255).astype(np.uint8)
+
+
+def from_bytes(levels: np.ndarray) -> np.ndarray:
+    return levels.astype(np.float32) / 255
+
+
+def pixel_hash(pixels: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:16]
+
+
+def stream(*keys: object) -> np.random.Generator:
+    """A random stream that depends on its keys alone, never on a place in a batch."""
+    digest = hashlib.sha256(repr([str(key) for key in keys]).encode()).digest()
+    return np.random.default_rng(int.from_bytes(digest[:16]))

@@ -1,0 +1,51 @@
+"""Preprocessing recipes: model input = (pixel in [0, 1] × scale − mean) / std."""
+
+from dataclasses import dataclass, replace
+
+from robeval.spec.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Recipe:
+    scale: float = 1.0
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+    resize: str = "stretch"  # or "crop", or the shorter side's length before a centre crop
+
+    def suits(self, channels: int) -> bool:
+        return {len(self.mean), len(self.std)} <= {1, channels} and (channels == 3 or not self.bgr)
+
+    def flags(self) -> str:
+        parts = [f"--scale {self.scale:g}"]
+        for name, values, default in (("mean", self.mean, 0), ("std", self.std, 1)):
+            if any(value != default for value in values):
+                parts.append(f"--{name} {','.join(f'{value:g}' for value in values)}")
+        parts += ["--bgr"] * self.bgr + [f"--resize {self.resize}"] * (self.resize != "stretch")
+        return " ".join(parts)
+
+
+# Commonest first: when recipes tie, the earlier one is taken.
+RECIPES = {
+    "unit": Recipe(),
+    "imagenet": Recipe(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
+    "signed": Recipe(mean=(0.5,), std=(0.5,)),
+    "byte": Recipe(scale=255),
+    "mnist": Recipe(mean=(0.1307,), std=(0.3081,)),
+    "cifar10": Recipe(mean=(0.4914, 0.4822, 0.4465), std=(0.247, 0.2435, 0.2616)),
+    "cifar10-narrow": Recipe(mean=(0.4914, 0.4822, 0.4465), std=(0.2023, 0.1994, 0.201)),
+    "caffe": Recipe(scale=255, mean=(103.939, 116.779, 123.68), bgr=True),
+    "byte-bgr": Recipe(scale=255, bgr=True),
+    "unit-bgr": Recipe(bgr=True),
+}
+
+
+def imagenet_resize(side: int) -> str:
+    """ImageNet models are evaluated on the central 224 of 256 pixels."""
+    return str(round(side * 256 / 224))
+
+
+def named_recipe(name: str, side: int) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"There is no recipe '{name}'.{suggest(name, RECIPES)} Recipes: {', '.join(RECIPES)}.")
+    return replace(RECIPES[name], resize=imagenet_resize(side)) if name == "imagenet" else RECIPES[name]

@@ -1,0 +1,142 @@
+"""Every setting, once. The names are those of the flags, of `robeval.toml` and of the Python API."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
+
+from robeval.spec import limits
+from robeval.spec.errors import InputError, suggest
+from robeval.spec.methods import Method
+from robeval.spec.threats import NORMS, Threat
+
+
+def _listed(value: Any) -> Any:
+    """Lists may be typed as 1,5 or given as one bare value."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _budgets(value: Any) -> list[str]:
+    entries = value if isinstance(value, list | tuple) else [value]
+    return [budget for entry in entries for budget in _listed(str(entry))]
+
+
+def _size(value: Any) -> Any:
+    sides = re.split("[x×,]", value.lower()) if isinstance(value, str) else _listed(value)
+    return [*sides, *sides] if isinstance(sides, list | tuple) and len(sides) == 1 else sides
+
+
+def _assignments(value: Any) -> Any:
+    """Thresholds come as a table, or as METRIC=VALUE texts."""
+    if isinstance(value, dict):
+        return {metric: str(bound) for metric, bound in value.items()}
+    table: dict[str, str] = {}
+    for text in _many(value):
+        metric, equals, bound = str(text).rpartition("=")
+        if not equals:
+            raise ValueError(f"write METRIC=VALUE, such as accuracy=90%, not '{text}'")
+        if table.setdefault(metric.strip(), bound.strip()) != bound.strip():
+            raise ValueError(f"{metric} is given twice")
+    return table
+
+
+def _many(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _word(value: Any) -> str:
+    return str(value).strip().lower()
+
+
+Word = BeforeValidator(_word)
+Side = Annotated[int, Field(ge=1, le=limits.MODEL_SIDE)]
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+Budgets = Annotated[list[str], BeforeValidator(_budgets), Field(max_length=limits.BUDGETS_PER_NORM)]
+Bounds = Annotated[dict[str, str], BeforeValidator(_assignments)]
+Hardware = Annotated[Literal["auto", "cpu", "cuda"], Word]
+
+
+class Checked(BaseModel):
+    """Settings whose faults become one plain message."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    @classmethod
+    def checked(cls, values: dict[str, Any], source: str = "") -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = str(fault["loc"][0])
+            if fault["type"] == "extra_forbidden":
+                raise InputError(f"{source}There is no setting '{key}'.{suggest(key, cls.model_fields)}") from None
+            name = key if source else "--" + key.replace("_", "-")
+            reason = fault["msg"].removeprefix("Value error, ")
+            raise InputError(f"{source}{name} cannot be {str(values.get(key))[:80]}: {reason}.") from None
+
+
+class Settings(Checked):
+    model: Any = None  # a path, or a torch.nn.Module
+    trust_model: bool = False
+    data: Any = None  # a path, or an array
+    labels: Any = None  # a path, or an array
+    classes: Any = None  # a path, a comma list, or a list
+    split: str | None = None
+    limit: Annotated[int, Field(ge=1)] | None = None
+    seed: Annotated[int, Field(ge=0)] = 0
+
+    preprocess: Annotated[str, Word] | None = None
+    scale: Positive | None = None
+    mean: Annotated[tuple[FiniteFloat, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    std: Annotated[tuple[Positive, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    bgr: bool | None = None
+    size: Annotated[tuple[Side, Side], BeforeValidator(_size)] | None = None
+    resize: Annotated[str, Field(pattern=r"^(stretch|crop|[1-9]\d{0,3})$"), Word] | None = None
+    layout: Annotated[Literal["nchw", "nhwc"], Word] | None = None
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+    pairs: Annotated[int, Field(ge=1, le=limits.PAIRS)] = 500
+    per_class: Annotated[int, Field(ge=1)] | None = None
+    steps: Annotated[int, Field(ge=2, le=limits.STEPS)] = 100
+    pair: tuple[Path, Path] | None = None
+
+    pixels: Budgets = []
+    linf: Budgets = []
+    l2: Budgets = []
+    method: Annotated[list[str], BeforeValidator(_many), Field(min_length=1)] = ["auto"]
+    target: str | None = None
+    effort: Annotated[Literal["quick", "standard", "thorough"], Word] = "standard"
+
+    min: Bounds = {}
+    max: Bounds = {}
+    max_drop: Bounds = {}
+    confident: bool = False
+    baseline: Path | None = None
+    junit: Path | None = None
+
+    out: Path | None = None
+    images: bool | None = None
+    device: Hardware = "auto"
+    provider: Hardware = "auto"
+    ray: str | None = None
+
+    @model_validator(mode="after")
+    def _refuse_bad_budgets_and_methods(self) -> Self:
+        _ = self.threats, self.methods
+        return self
+
+    @property
+    def threats(self) -> list[Threat]:
+        """Without repeats, smallest budget first within each norm."""
+        parsed = {norm: [Threat.parse(f"{norm}:{budget}") for budget in getattr(self, norm)] for norm in NORMS}
+        return [threat for norm in NORMS for threat in sorted(set(parsed[norm]))]
+
+    @property
+    def methods(self) -> list[Method]:
+        return list(dict.fromkeys(Method.parse(text) for text in self.method))
+
+    def with_threats(self, threats: list[Threat]) -> Self:
+        return self.model_copy(update={norm: [t.spelling for t in threats if t.norm == norm] for norm in NORMS})
