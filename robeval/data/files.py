@@ -10,7 +10,7 @@ import numpy as np
 from robeval.data.dataset import Dataset
 from robeval.data.labels import as_labels
 from robeval.data.pictures import SUFFIXES, decode
-from robeval.data.splits import SPLIT_NAMES, choose_split
+from robeval.data.splits import SPLIT_NAMES, choose_split, require_no_split
 from robeval.data.tables import read_label_table
 from robeval.spec.errors import ImageError, InputError, some
 
@@ -18,7 +18,7 @@ _TABLE_NAMES = {f"{stem}.{suffix}" for stem in ("labels", "metadata") for suffix
 _UNREADABLE_PICTURES = {".dcm", ".dicom", ".heic", ".heif", ".nii", ".svg", ".exr", ".dng", ".cr2", ".nef"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Files:
     folder: Path
     names: list[str]
@@ -43,8 +43,8 @@ def open_folder(folder: Path, table: Path | None, split: str | None, training: b
     if splits := [name for name in subfolders if name.lower() in SPLIT_NAMES]:
         if table is None or split:
             folder = folder / choose_split(splits, split, training, folder)
-    elif split:
-        raise InputError(f"{folder} has no splits, so --split {split} does not apply.")
+    else:
+        require_no_split(split, folder)
 
     names = _picture_names(folder)
     if not names:

@@ -1,13 +1,9 @@
 """Labels as the data spells them, and their match with the model's outputs."""
 
-import re
-from collections import Counter
-
 import numpy as np
 
+from robeval.spec.classes import plain, positions, whole_number
 from robeval.spec.errors import InputError, some, suggest
-
-_WHOLE_NUMBER = re.compile(r"[-+]?\d+([.,]0*)?")
 
 
 def as_labels(values: np.ndarray, where: str) -> np.ndarray:
@@ -36,7 +32,7 @@ def match_labels(
     """
     distinct, inverse = np.unique(labels, return_inverse=True)
     spelt: list[str] = distinct.tolist()
-    numbers = [_number(text) for text in spelt]
+    numbers = [whole_number(text) for text in spelt]
     indices = [number for number in numbers if number is not None]
     numeric = len(indices) == len(spelt)
     spellings = [spelt]
@@ -45,7 +41,7 @@ def match_labels(
 
     for names in (stated, None if stated else of_model):
         for spelling in spellings:
-            if names and (found := _positions(spelling, names)) is not None:
+            if names and (found := positions(spelling, names)) is not None:
                 return np.array(found)[inverse], names
     fitting = of_data if of_data and len(of_data) == count else None
     if numeric:
@@ -57,14 +53,14 @@ def match_labels(
             )
         return np.array(indices)[inverse], stated or of_model or fitting or numbered(count)
     if stated:
-        unknown = next(text for text in spelt if _positions([text], stated) is None)
+        unknown = next(text for text in spelt if positions([text], stated) is None)
         raise InputError(f"The label '{unknown}' is not once among the classes.{suggest(unknown, stated)}")
-    if fitting and (found := _positions(spelt, fitting)) is not None:
+    if fitting and (found := positions(spelt, fitting)) is not None:
         return np.array(found)[inverse], fitting
-    merged = list({_plain(text): text for text in reversed(spelt)}.values())
+    merged = list({plain(text): text for text in reversed(spelt)}.values())
     if len(merged) == count != len(spelt):  # the same class, typed in several ways
-        names = sorted(merged, key=_plain)
-        return np.array(_positions(spelt, names))[inverse], names
+        names = sorted(merged, key=plain)
+        return np.array(positions(spelt, names))[inverse], names
     if len(spelt) != count:
         raise InputError(
             f"The data has {len(spelt)} classes ({some(spelt)}) and the model has {count}, so they cannot be matched. "
@@ -75,32 +71,3 @@ def match_labels(
 
 def numbered(count: int) -> list[str]:
     return [str(index) for index in range(count)]
-
-
-def class_index(name: str, names: list[str]) -> int:
-    """The class that a user means, by name or else by number."""
-    if (found := _positions([name], names)) is not None:
-        return found[0]
-    number = _number(name)
-    if number is not None and 0 <= number < len(names):
-        return number
-    raise InputError(f"There is no class '{name}'.{suggest(name, names)} Classes: {some(names)}.")
-
-
-def _number(text: str) -> int | None:
-    return int(re.split("[.,]", text)[0]) if _WHOLE_NUMBER.fullmatch(text) else None
-
-
-def _plain(text: str) -> str:
-    number = _number(text)
-    return re.sub(r"[\s_-]+", " ", text.casefold()).strip() if number is None else str(number)
-
-
-def _positions(texts: list[str], names: list[str]) -> list[int] | None:
-    """Exact spellings first, then without regard to case and separators. A repeated name matches nothing."""
-    for form in (str, _plain):
-        counts = Counter(map(form, names))
-        place = {form(name): index for index, name in enumerate(names) if counts[form(name)] == 1}
-        if all(form(text) in place for text in texts):
-            return [place[form(text)] for text in texts]
-    return None

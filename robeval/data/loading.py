@@ -9,6 +9,7 @@ from robeval.data.arrays import from_arrays, open_npy, open_npz
 from robeval.data.dataset import Dataset
 from robeval.data.files import open_folder, open_pictures
 from robeval.data.pictures import SUFFIXES
+from robeval.data.splits import require_no_split
 from robeval.data.tables import read_row_labels
 from robeval.spec.errors import InputError, cause
 
@@ -38,8 +39,7 @@ def _open_path(path: Path, labels: Any, split: str | None, training: bool) -> Da
         return open_folder(path, None if labels is None else Path(labels), split, training)
     if suffix == ".npz":
         return open_npz(path, _row_labels(labels), split, training)
-    if split:
-        raise InputError(f"{path} has no splits, so --split {split} does not apply.")
+    require_no_split(split, path)
     if suffix == ".npy":
         return from_arrays(open_npy(path), _row_labels(labels), path.name)
     if labels is None and suffix in SUFFIXES:

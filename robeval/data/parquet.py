@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from robeval.data.dataset import Dataset
 from robeval.data.labels import as_labels
 from robeval.data.pictures import decode
-from robeval.data.splits import SPLIT_NAMES, choose_split
+from robeval.data.splits import SPLIT_NAMES, choose_split, require_no_split
 from robeval.spec.errors import InputError, some
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "target")
@@ -48,6 +48,8 @@ class Blobs:
 
 
 def open_parquet(path: Path, labels: Any, split: str | None, training: bool) -> Dataset:
+    if path.is_file():
+        require_no_split(split, path)
     paths = _files_of_split(path, split, training) if path.is_dir() else [path]
     schema = pq.read_schema(paths[0])
     pictures = [field.name for field in schema if _holds_pictures(field.type)]

@@ -69,6 +69,7 @@ def _resized(image: np.ndarray, shape: Shape, resize: str) -> np.ndarray:
         limits.require_within(height * width, limits.PHOTO_PIXELS, "The pixel count of a resized image")
     whole = image.dtype == np.uint8 and image.shape[2] == 3
     planes = [image] if whole else image.transpose(2, 0, 1)
-    resized = np.dstack([Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes])
+    pictures = (Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes)
+    resized = np.dstack([np.asarray(picture) for picture in pictures])
     top, left = round((height - shape.height) / 2), round((width - shape.width) / 2)
     return resized[top : top + shape.height, left : left + shape.width]

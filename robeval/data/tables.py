@@ -46,7 +46,7 @@ def read_label_table(path: Path, names_image: Callable[[str], bool]) -> list[tup
 
 
 def read_row_labels(path: Path) -> list[str]:
-    """Labels for the rows of an array: one a line, or a table's label column, in the order of its `id` if it has one."""
+    """Labels for the rows of an array: one a line, or a table's label column, ordered by any `id` column."""
     text = _text(path)
     for delimiter in _DELIMITERS:
         rows = [cells for _, cells in _rows(text, delimiter)]

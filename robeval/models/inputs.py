@@ -39,8 +39,12 @@ class InputForm:
         limits.require_within(max(self.shape[1:]), limits.MODEL_SIDE, "The side of the model's input")
 
     def __str__(self) -> str:
-        order = "NHWC" if self.channels_last else "NCHW"
-        return f"{self.shape}, {order if len(self.dims) == 3 and self.shape.width in self.dims else self.dims}"
+        is_image = len(self.dims) == 3 and sorted(self.dims) == sorted(self.shape)
+        return f"{self.shape}, {self.layout.upper() if is_image else f'as {list(self.dims)}'}, {self.dtype}"
+
+    @property
+    def layout(self) -> str:
+        return "nhwc" if self.channels_last else "nchw"
 
     def arrange(self, images: Any) -> Any:
         """From NCHW; for NumPy and torch alike."""
@@ -100,7 +104,7 @@ def _spatial(dims: Dims, hints: Hints) -> tuple[Shape, bool]:
 
 def _flat(length: int, hints: Hints) -> tuple[Shape, bool]:
     sizes = [hints.size] if hints.size else [(shape.height, shape.width) for shape in hints.shapes]
-    sizes += [(math.isqrt(length // channels),) * 2 for channels in (1, 3)]  # type: ignore[misc]
+    sizes += [(math.isqrt(length // channels),) * 2 for channels in (1, 3)]
     shapes = [Shape(channels, *size) for size in sizes for channels in (1, 3)]
     shape = next((shape for shape in shapes if shape.values == length), None)
     if shape is None:

@@ -1,9 +1,11 @@
 """Tells model formats apart by their content, before anything in them is loaded."""
 
+import hashlib
 import zipfile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from robeval.models.onnx_file import read_onnx
 from robeval.models.runtime import Runtime
 from robeval.spec import limits
 from robeval.spec.errors import InputError
@@ -28,12 +30,21 @@ def open_model(model: Any, *, trust: bool = False, provider: str = "auto") -> Ru
     if kind == "onnx":
         from robeval.models.onnx_runtime import OnnxRuntime
 
-        return OnnxRuntime(Path(model), provider)
+        graph, sha256 = read_onnx(Path(model))
+        return OnnxRuntime(graph, Path(model).name, sha256, provider)
     if provider == "cuda":
         raise InputError("--provider cuda is for ONNX files. A torch model uses the GPU through --device cuda.")
     from robeval.models.torch_runtime import TorchRuntime
 
     return TorchRuntime(model, kind, trust)
+
+
+def file_hash(path: Path) -> str:
+    """Without running the model, or importing torch."""
+    if model_format(path) == "onnx":
+        return read_onnx(path)[1]
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def model_format(path: Path) -> str:

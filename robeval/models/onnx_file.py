@@ -50,7 +50,9 @@ def _side_weights(info: ExternalDataInfo, model: Path) -> bytes:
             file.seek(info.offset or 0)
             weights = file.read(info.length or -1)
     except OSError as error:
-        raise InputError(f"{model} keeps its weights in {location}, which must lie beside it: {error.strerror}.") from None
+        raise InputError(
+            f"{model} keeps its weights in {location}, which must lie beside it: {error.strerror}."
+        ) from None
     if len(weights) < (info.length or 0):
         raise InputError(f"{location}, which holds the weights of {model}, is cut off.")
     return weights

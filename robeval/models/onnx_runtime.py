@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from robeval.models import onnx_graph
 from robeval.models.batches import in_batches, same_scores
 from robeval.models.inputs import Dims, Hints, InputForm, form_of_declared
-from robeval.models.onnx_file import read_onnx, stated_classes, stated_recipe
+from robeval.models.onnx_file import stated_classes, stated_recipe
 from robeval.models.onnx_session import on_cuda, open_session
 from robeval.models.runtime import Network, Runtime
 from robeval.models.scores import choose_scores
-from robeval.spec.errors import InputError, RobevalError, cause, some
+from robeval.spec.errors import InputError, RobevalError, cause, some, suggest
 
 _IMAGE_TYPES = ("float32", "float16", "float64", "uint8", "int8")
 _BATCH_DEPENDENT = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
@@ -24,9 +24,8 @@ _BATCH_DEPENDENT = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
 class OnnxRuntime(Runtime):
     format = "ONNX"
 
-    def __init__(self, path: Path, provider: str) -> None:
-        self.name, self.provider = path.name, provider
-        self.model, self.sha256 = read_onnx(path)
+    def __init__(self, model: onnx.ModelProto, name: str, sha256: str, provider: str) -> None:
+        self.model, self.name, self.sha256, self.provider = model, name, sha256, provider
         self.recipe, self.bgr = stated_recipe(self.model)
         self.class_names = stated_classes(self.model)
         try:
@@ -36,8 +35,9 @@ class OnnxRuntime(Runtime):
         except Exception as error:
             opset = next((entry.version for entry in self.model.opset_import if not entry.domain), 7)
             hint = f" It is of opset {opset}; export it again with opset 7 or later." if opset < 7 else ""
-            raise InputError(f"onnxruntime cannot load {path}.{hint} It says: {cause(error)}") from error
+            raise InputError(f"onnxruntime cannot load {name}.{hint} It says: {cause(error)}") from error
         self.runs_on = "cuda" if on_cuda(self.session) else "cpu"
+        self.versions = {"onnxruntime": onnxruntime.__version__}
         self.input_name, self.dtype, declared = self._declared_input()
         self.has_batch_axis = _has_batch_axis(declared)
         self.dims = declared[1:] if self.has_batch_axis else declared
@@ -92,9 +92,48 @@ class OnnxRuntime(Runtime):
         return onnx_networks(self, device)
 
     def layers(self) -> dict[str, list[str]]:
-        nodes = list(self.model.graph.node)
+        nodes = onnx_graph.needed_for(self.taps, self.model.graph.node)
         pooling = [node.output[0] for node in nodes if node.op_type == "MaxPool"]
         return {"pooling": pooling, "features": onnx_graph.feature_layers(nodes)}
+
+    def tensor_named(self, name: str) -> str:
+        """A layer goes by its output's name, or by its node's."""
+        nodes = self.model.graph.node
+        known = {node.name: node.output[0] for node in nodes} | {node.output[0]: node.output[0] for node in nodes}
+        if not name or name not in known:
+            usual = some([*self.layers()["pooling"], *self.layers()["features"]])
+            raise InputError(f"{self.name} has no layer '{name}'.{suggest(name, known)} Among its layers: {usual}.")
+        return known[name]
+
+    def feature_layers(self, wanted: tuple[str, ...]) -> tuple[str, ...]:
+        if self.is_quantised:
+            raise InputError(f"{self.name} is int8. Measure the features of the float model that it was made from.")
+        if not (layers := tuple(dict.fromkeys(map(self.tensor_named, wanted))) or tuple(self.layers()["features"])):
+            raise InputError(f"{self.name} has no convolution or hidden dense layer. Name a layer with --layer.")
+        return layers
+
+    @property
+    def is_quantised(self) -> bool:
+        return any(
+            node.op_type.startswith(("Quantize", "Dequantize", "DynamicQuantize")) for node in self.model.graph.node
+        )
+
+    def tap(self, layer: str) -> Callable[[np.ndarray], np.ndarray]:
+        """From inputs to a layer's values, flattened."""
+        session = open_session(onnx_graph.reaching(self.model, [layer], None), self.provider)
+        return lambda inputs: in_batches(lambda batch: session.run(None, self._feed(batch))[0], inputs, self.batch)
+
+    def values_of(self, tensors: list[str], inputs: np.ndarray) -> list[np.ndarray]:
+        """Unflattened, for the first input."""
+        session = open_session(onnx_graph.reaching(self.model, tensors, None), self.provider)
+        return session.run(None, self._feed(inputs[:1].repeat(self.batch or 1, axis=0)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Sessions do not pickle, so a cluster's worker opens its own."""
+        return {key: value for key, value in vars(self).items() if key not in ("session", "_copy")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, session=open_session(state["model"], state["provider"]))
 
     @cached_property
     def _copy(self) -> Any:

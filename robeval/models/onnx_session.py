@@ -1,5 +1,7 @@
 """onnxruntime sessions that run where they say they do."""
 
+import os
+
 import onnx
 import onnxruntime as ort
 
@@ -11,10 +13,10 @@ _CUDA_FIX = 'pip uninstall -y onnxruntime && pip install "onnxruntime-gpu[cuda,c
 ort.set_default_logger_severity(4)  # faults reach the user as exceptions
 
 
-def open_session(model: onnx.ModelProto, provider: str, threads: int = 0) -> ort.InferenceSession:
+def open_session(model: onnx.ModelProto, provider: str) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = _threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or its idle threads starve torch's
     providers: list[object] = [_CPU]
     if provider != "cpu" and _CUDA in ort.get_available_providers():
@@ -33,3 +35,9 @@ def open_session(model: onnx.ModelProto, provider: str, threads: int = 0) -> ort
 
 def on_cuda(session: ort.InferenceSession) -> bool:
     return _CUDA in session.get_providers()
+
+
+def _threads() -> int:
+    """onnxruntime ignores the variable by which torch, Ray and job schedulers are limited. 0 is every core."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return int(limit) if limit.isdecimal() else 0

@@ -26,6 +26,7 @@ class Runtime(ABC):
     format: str
     sha256: str
     runs_on: str
+    versions: dict[str, str]
     class_names: list[str] | None = None
     recipe: Recipe | None = None  # from the file's metadata
     bgr: bool = False  # likewise; a file may state it without the rest
@@ -50,7 +51,3 @@ class Runtime(ABC):
 
     def confirm_quick(self, inputs: np.ndarray) -> None:  # noqa: B027
         """Gives up any shortcut that differs from the file on these inputs."""
-
-    def layers(self) -> dict[str, list[str]]:
-        """Names of the max-pooling and the feature layers, where the format shows them."""
-        return {"pooling": [], "features": []}

@@ -2,26 +2,52 @@
 
 import copy
 import hashlib
+import io
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.jit._serialization import load as load_torchscript  # torch.jit.load is gone from torch 2.16; this is not
 
+from robeval.models.loading import file_hash
 from robeval.models.torch_screen import screen
 from robeval.spec.errors import InputError, cause
 
 
-def load_module(model: Any, kind: str, trust: bool, device: Any = "cpu") -> torch.nn.Module:
-    """Ready for inference, and never the caller's own object."""
+class Source(NamedTuple):
+    name: str
+    kind: str
+    content: Any  # a file's bytes, or a module
+
+
+def checked_source(model: Any, kind: str, trust: bool) -> Source:
     if kind == "module":
         if not isinstance(model, torch.nn.Module):
             raise InputError(f"The model must be a path or a torch.nn.Module, not a {type(model).__name__}.")
-        module = copy.deepcopy(model).to(device)
-    else:
-        module = _load_file(Path(model), kind, trust, device)
+        return Source(type(model).__name__, kind, model)
+    path = Path(model)
+    if not trust and kind == "pt2":
+        raise InputError(f"A .pt2 file can run any code as it loads. If you trust {path}, pass --trust-model.")
+    content = path.read_bytes()
+    if not trust:
+        screen(content, str(path))
+    return Source(path.name, kind, content)
+
+
+def load_module(source: Source, device: Any = "cpu") -> torch.nn.Module:
+    """Ready for inference, and never the caller's own object."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if source.kind == "torchscript":
+                module = load_torchscript(io.BytesIO(source.content), map_location=device)
+            elif source.kind == "pt2":
+                module = torch.export.load(io.BytesIO(source.content)).module().to(device)
+            else:
+                module = copy.deepcopy(source.content).to(device)
+    except Exception as error:
+        raise InputError(f"torch {torch.__version__} cannot load {source.name}: {cause(error)}") from error
     with suppress(NotImplementedError):  # a .pt2 module keeps the mode that it was exported in
         module.eval()
     for parameter in module.parameters():
@@ -29,25 +55,9 @@ def load_module(model: Any, kind: str, trust: bool, device: Any = "cpu") -> torc
     return module
 
 
-def _load_file(path: Path, kind: str, trust: bool, device: Any) -> torch.nn.Module:
-    if not trust and kind == "pt2":
-        raise InputError(f"A .pt2 file can run any code as it loads. If you trust {path}, pass --trust-model.")
-    if not trust:
-        screen(path)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            if kind == "pt2":
-                with path.open("rb") as file:
-                    return torch.export.load(file).module().to(device)
-            return load_torchscript(str(path), map_location=device)
-    except Exception as error:
-        raise InputError(f"torch {torch.__version__} cannot load {path}: {cause(error)}") from error
-
-
 def content_hash(model: Any, module: torch.nn.Module) -> str:
     if isinstance(model, str | Path):
-        with Path(model).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_hash(Path(model))
     digest = hashlib.sha256(repr(module).encode())
     for value in module.state_dict().values():
         plain = isinstance(value, torch.Tensor) and not value.is_quantized

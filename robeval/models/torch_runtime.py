@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from robeval.models.batches import in_batches
 from robeval.models.inputs import Hints, InputForm, form_of_declared
 from robeval.models.runtime import Network, Runtime
 from robeval.models.scores import Output, choose_scores, output_kind
-from robeval.models.torch_file import content_hash, example_input, load_module
+from robeval.models.torch_file import checked_source, content_hash, example_input, load_module
 from robeval.spec.errors import InputError, cause
 from robeval.spec.images import Shape
 
@@ -28,10 +27,11 @@ class TorchRuntime(Runtime):
     runs_on = "cpu"
 
     def __init__(self, model: Any, kind: str, trust: bool) -> None:
-        self.load = partial(load_module, model, kind, trust)
-        self.module = self.load()
+        self.source = checked_source(model, kind, trust)
+        self.module = load_module(self.source)
         self.format = _FORMATS[kind]
-        self.name = type(model).__name__ if kind == "module" else Path(model).name
+        self.versions = {"torch": str(torch.__version__)}
+        self.name = self.source.name
         self.sha256 = content_hash(model, self.module)
 
     def input_form(self, hints: Hints) -> InputForm:
@@ -57,8 +57,15 @@ class TorchRuntime(Runtime):
     def networks(self, device: Any) -> Iterator[Network]:
         from robeval.models.twin.networks import torch_networks
 
-        module = self.module if device.type == "cpu" else self.load(device)
+        module = self.module if device.type == "cpu" else load_module(self.source, device)
         return torch_networks(partial(self._logits, module), self.batch)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """TorchScript does not pickle, so a cluster's worker loads it again."""
+        return {key: value for key, value in vars(self).items() if key != "module"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, module=load_module(state["source"]))
 
     def _forward(self, module: torch.nn.Module, inputs: Tensor) -> Tensor:
         return _call(module, inputs)[self.output]
@@ -124,7 +131,7 @@ def _size_of(example: Tensor | None, hints: Hints) -> tuple[int, int] | None:
 
 def _call(module: torch.nn.Module, inputs: Tensor) -> dict[str, Tensor]:
     # The profiling executor would recompile for every batch size, and batches shrink as images fall.
-    with torch.jit.optimized_execution(False), warnings.catch_warnings(action="ignore"):  # type: ignore[attr-defined]
+    with torch.jit.optimized_execution(False), warnings.catch_warnings(action="ignore"):
         return dict(_tensors("output", module(inputs)))
 
 

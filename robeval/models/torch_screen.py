@@ -1,10 +1,10 @@
 """Refuses TorchScript whose code or pickles reach beyond tensor operations. A screen, not a sandbox."""
 
+import io
 import pickletools
 import re
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from robeval.spec import limits
 from robeval.spec.errors import InputError, some
@@ -21,8 +21,8 @@ _UNSAFE_CODE = re.compile(
 )
 
 
-def screen(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
+def screen(content: bytes, path: str) -> None:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         scripts = [entry for entry in archive.infolist() if entry.filename.endswith((".py", "pkl"))]
         limits.require_within(sum(entry.file_size for entry in scripts), limits.MODEL_BYTES, f"The code size of {path}")
         found = {name for entry in scripts for name in _unsafe_names(entry.filename, archive.read(entry))}

@@ -1,6 +1,12 @@
-"""Class names as exporters and training frameworks store them."""
+"""Class names as frameworks store them and as people type them."""
 
+import re
+from collections import Counter
 from typing import Any
+
+from robeval.spec.errors import InputError, some, suggest
+
+_WHOLE_NUMBER = re.compile(r"[-+]?\d+([.,]0*)?")
 
 
 def names_from_document(document: Any) -> list[str]:
@@ -12,3 +18,32 @@ def names_from_document(document: Any) -> list[str]:
         document = {index: name for name, index in document.items()}
     by_index = {int(index): name[-1] if isinstance(name, list) else name for index, name in document.items()}
     return [str(by_index[index]).strip() for index in sorted(by_index)]
+
+
+def class_index(name: str, names: list[str]) -> int:
+    """The class that a user means, by name or else by number."""
+    if (found := positions([name], names)) is not None:
+        return found[0]
+    number = whole_number(name)
+    if number is not None and 0 <= number < len(names):
+        return number
+    raise InputError(f"There is no class '{name}'.{suggest(name, names)} Classes: {some(names)}.")
+
+
+def whole_number(text: str) -> int | None:
+    return int(re.split("[.,]", text)[0]) if _WHOLE_NUMBER.fullmatch(text) else None
+
+
+def plain(text: str) -> str:
+    number = whole_number(text)
+    return re.sub(r"[\s_-]+", " ", text.casefold()).strip() if number is None else str(number)
+
+
+def positions(texts: list[str], names: list[str]) -> list[int] | None:
+    """Exact spellings first, then without regard to case and separators. A repeated name matches nothing."""
+    for form in (str, plain):
+        counts = Counter(map(form, names))
+        place = {form(name): index for index, name in enumerate(names) if counts[form(name)] == 1}
+        if all(form(text) in place for text in texts):
+            return [place[form(text)] for text in texts]
+    return None

@@ -11,6 +11,7 @@ BUDGETS_PER_NORM = 32
 PIXEL_BUDGET = 1000
 PAIRS = 1_000_000
 STEPS = 10_000
+FEATURE_VALUES = 500_000_000
 
 
 def require_within(value: int, limit: int, what: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 Advance = Callable[[float], None]
 
@@ -13,6 +14,9 @@ def ignore(_: float) -> None:
 class Progress:
     def note(self, text: str) -> None:
         pass
+
+    def begun(self, folder: Path) -> None:
+        """The run folder exists, and can be resumed from now on."""
 
     @contextmanager
     def stage(self, name: str, total: float) -> Iterator[Advance]:

@@ -1,6 +1,7 @@
 """Preprocessing recipes: model input = (pixel in [0, 1] × scale − mean) / std."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from robeval.spec.errors import InputError, suggest
 
@@ -16,11 +17,19 @@ class Recipe:
     def suits(self, channels: int) -> bool:
         return {len(self.mean), len(self.std)} <= {1, channels} and (channels == 3 or not self.bgr)
 
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"mean": list(self.mean), "std": list(self.std)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Recipe":
+        return cls(stored["scale"], tuple(stored["mean"]), tuple(stored["std"]), stored["bgr"], stored["resize"])
+
     def flags(self) -> str:
-        parts = [f"--scale {self.scale:g}"]
+        """As typed on the command line."""
+        parts = [f"--scale {self.scale:.10g}"]
         for name, values, default in (("mean", self.mean, 0), ("std", self.std, 1)):
             if any(value != default for value in values):
-                parts.append(f"--{name} {','.join(f'{value:g}' for value in values)}")
+                parts.append(f"--{name} {','.join(f'{value:.10g}' for value in values)}")
         parts += ["--bgr"] * self.bgr + [f"--resize {self.resize}"] * (self.resize != "stretch")
         return " ".join(parts)
 

@@ -74,6 +74,8 @@ class Checked(BaseModel):
             if fault["type"] == "extra_forbidden":
                 raise InputError(f"{source}There is no setting '{key}'.{suggest(key, cls.model_fields)}") from None
             name = key if source else "--" + key.replace("_", "-")
+            if fault["type"] == "missing":
+                raise InputError(f"{name} is needed.") from None
             reason = fault["msg"].removeprefix("Value error, ")
             raise InputError(f"{source}{name} cannot be {str(values.get(key))[:80]}: {reason}.") from None
 
@@ -109,6 +111,7 @@ class Settings(Checked):
     method: Annotated[list[str], BeforeValidator(_many), Field(min_length=1)] = ["auto"]
     target: str | None = None
     effort: Annotated[Literal["quick", "standard", "thorough"], Word] = "standard"
+    layer: Annotated[list[str], BeforeValidator(_many)] = []
 
     min: Bounds = {}
     max: Bounds = {}
@@ -140,3 +143,27 @@ class Settings(Checked):
 
     def with_threats(self, threats: list[Threat]) -> Self:
         return self.model_copy(update={norm: [t.spelling for t in threats if t.norm == norm] for norm in NORMS})
+
+
+def _shares(value: Any) -> Any:
+    return sorted({str(entry).removesuffix("%") for entry in _listed(value)}, key=float)
+
+
+class Hardening(Checked):
+    output: Path
+    test_data: Any = None
+    test_labels: Any = None
+    drop_max: bool = False
+    pool: Annotated[list[str], BeforeValidator(_many)] = []
+    drop: Annotated[int, Field(ge=1, le=16)] = 1
+    conformity: bool = False
+    conformity_weight: Positive = 0.3
+    adversarial: str | None = None
+    from_scratch: bool = False
+    snapshots: Annotated[list[Annotated[int, Field(ge=1, le=100)]], BeforeValidator(_shares)] = []
+    epochs: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    learning_rate: Annotated[Positive, Field(le=1)] = 0.02
+
+    @property
+    def threat(self) -> Threat | None:
+        return Threat.parse(self.adversarial) if self.adversarial else None

@@ -83,7 +83,11 @@ def _softmax(function: Callable[[Tensor, int], Tensor], x: Tensor, *, opset: int
 
 
 def _reduce(
-    function: Callable[..., Tensor], x: Tensor, axes: Ints | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+    function: Callable[..., Tensor],
+    x: Tensor,
+    axes: Ints | None = None,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
 ) -> Tensor:
     over = ints(axes)
     if not over and noop_with_empty_axes:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from robeval.models.onnx_graph import needed_for, reads
 from robeval.models.runtime import NoTwinError
-from robeval.models.twin import arithmetic, layers, quantised, shapes  # noqa: F401 (they fill the table)
+from robeval.models.twin import arithmetic, drop_max, layers, quantised, shapes  # noqa: F401 (they fill the table)
 from robeval.models.twin.registry import DTYPES, OPERATORS
 from robeval.spec.errors import cause
 
@@ -43,7 +43,7 @@ class Graph:
 
     def __init__(self, graph: onnx.GraphProto, opset: int, outputs: list[str]) -> None:
         try:
-            nodes = needed_for(outputs, quantised.in_float(graph.node))
+            nodes = needed_for(outputs, map(drop_max.fused, quantised.in_float(graph.node)))
         except NotImplementedError as error:
             raise NoTwinError(f"the twin cannot run {error}") from error
         if unknown := sorted({node.op_type for node in nodes} - {*OPERATORS, "If"}):
@@ -81,7 +81,9 @@ _READ_ON_HOST = {"Clip", "Pad", "Resize", "Upsample"}
 
 def _on_one_device(function: Callable[..., Any], *arguments: Tensor | None) -> Any:
     device = next((value.device for value in arguments if value is not None and not value.is_cpu), "cpu")
-    return function(*[value if value is None or value.dtype == torch.int64 else value.to(device) for value in arguments])
+    return function(
+        *[value if value is None or value.dtype == torch.int64 else value.to(device) for value in arguments]
+    )
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -98,7 +100,7 @@ def _step(node: onnx.NodeProto, opset: int, wanted: set[str]) -> Step:
     if node.op_type == "If":
         return _branching_step(node, opset)
     function, outputs = OPERATORS[node.op_type], list(node.output)
-    attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+    attributes = attributes_of(node)
     if node.op_type != "Split" and wanted.isdisjoint(outputs[1:]) and node.op_type != "DynamicQuantizeLinear":
         del outputs[1:]  # optional outputs, such as a dropout's mask
     if not inspect.isbuiltin(function):
@@ -113,13 +115,19 @@ def _branching_step(node: onnx.NodeProto, opset: int) -> Step:
     names = reads(node)
 
     def choose(*arguments: Tensor) -> tuple[Tensor, ...]:
-        return tuple(branches["then_branch" if arguments[0] else "else_branch"](dict(zip(names, arguments, strict=True))))
+        return tuple(
+            branches["then_branch" if arguments[0] else "else_branch"](dict(zip(names, arguments, strict=True)))
+        )
 
     return Step("If", choose, names, list(node.output))
 
 
 def _names(values: Iterable[onnx.ValueInfoProto]) -> list[str]:
     return [value.name for value in values]
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: _attribute(attribute) for attribute in node.attribute}
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:

@@ -1,8 +1,8 @@
 """The ways to run a model differentiably on a whole batch. `twin.build` takes the first that proves right."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import onnx.inliner
 import torch
@@ -20,21 +20,40 @@ if TYPE_CHECKING:
 _STEP_GRADIENTS = ("RoundBackward", "FloorBackward", "CeilBackward", "TruncBackward", "SignBackward")
 
 
-def onnx_networks(runtime: "OnnxRuntime", device: torch.device) -> Iterator[Network]:
-    model = onnx.inliner.inline_local_functions(runtime.model) if runtime.model.functions else runtime.model
-    outputs = runtime.taps[-1:]
+class Batching(NamedTuple):
+    graph: Graph
+    run: Callable[[Tensor], list[Tensor]]  # inputs to the graph's outputs, each with the batch first
+    is_direct: bool
 
-    def network(source: onnx.ModelProto, whole_batch: bool) -> Network:
-        graph = optimise(Graph(source.graph, opset_of(source), outputs))
-        if whole_batch and device.type == "cpu":
-            speed_up_stem(graph)
-        graph.to(device)
-        return lambda inputs: graph({runtime.input_name: inputs if runtime.has_batch_axis else inputs[0]})[0]
+
+def batchings(runtime: "OnnxRuntime", outputs: list[str]) -> Iterator[Batching]:
+    """The graph as it is, or with its batch freed; then under vmap, which batches any graph."""
+    model = onnx.inliner.inline_local_functions(runtime.model) if runtime.model.functions else runtime.model
+
+    def call(graph: Graph, inputs: Tensor) -> list[Tensor]:
+        return graph({runtime.input_name: inputs if runtime.has_batch_axis else inputs[0]})
 
     if runtime.has_batch_axis and not runtime.batch_dependent:
-        yield network(model if runtime.batch is None else reaching(model, outputs, runtime.batch), whole_batch=True)
-    # vmap batches any graph, however deeply its fixed batch is written into it.
-    yield partial(_in_fixed_batches, torch.vmap(network(model, whole_batch=False)), runtime.batch or 1)
+        freed = model if runtime.batch is None else reaching(model, outputs, runtime.batch)
+        graph = Graph(freed.graph, opset_of(model), outputs)
+        yield Batching(graph, partial(call, graph), is_direct=True)
+    graph = Graph(model.graph, opset_of(model), outputs)
+    yield Batching(
+        graph, partial(_in_fixed_batches, torch.vmap(partial(call, graph)), runtime.batch or 1), is_direct=False
+    )
+
+
+def onnx_networks(runtime: "OnnxRuntime", device: torch.device) -> Iterator[Network]:
+    for graph, run, is_direct in batchings(runtime, runtime.taps[-1:]):
+        optimise(graph)
+        if is_direct and device.type == "cpu":
+            speed_up_stem(graph)
+        graph.to(device)
+        yield partial(_only_output, run)
+
+
+def _only_output(run: Callable[[Tensor], list[Tensor]], inputs: Tensor) -> Tensor:
+    return run(inputs)[0]
 
 
 def torch_networks(forward: Network, batch: int | None) -> Iterator[Network]:
@@ -42,12 +61,13 @@ def torch_networks(forward: Network, batch: int | None) -> Iterator[Network]:
     if batch is None:
         yield lambda inputs: network(channels_last(inputs))
         yield lambda inputs: network(inputs.clone(memory_format=torch.contiguous_format))  # .view() needs this
-    yield partial(_in_fixed_batches, lambda groups: torch.stack([network(group) for group in groups]), batch or 1)
+    one_by_one = partial(_in_fixed_batches, lambda groups: [torch.stack([*map(network, groups)])], batch or 1)
+    yield partial(_only_output, one_by_one)
 
 
-def _in_fixed_batches(run_groups: Network, batch: int, inputs: Tensor) -> Tensor:
+def _in_fixed_batches(run_groups: Callable[[Tensor], list[Tensor]], batch: int, inputs: Tensor) -> list[Tensor]:
     filled = torch.cat([inputs, inputs[:1].expand(-len(inputs) % batch, *inputs.shape[1:])]).contiguous()
-    return run_groups(filled.unflatten(0, (-1, batch))).reshape(len(filled), -1)[: len(inputs)]
+    return [output.reshape(len(filled), -1)[: len(inputs)] for output in run_groups(filled.unflatten(0, (-1, batch)))]
 
 
 class _ThroughSteps:

@@ -12,11 +12,17 @@ from robeval.models.twin.quantised import requantise
 _FRESH_RESULTS = {"Conv", "Gemm", "Add", "BatchNormalization"}  # their gradients do not read their results
 
 
-def optimise(graph: Graph) -> Graph:
+def fold(graph: Graph) -> Graph:
+    """Does once what does not depend on the image."""
     with torch.no_grad():
         _fold_constants(graph)
         _fold_batch_norm(graph)
     _fuse_requantisation(graph)
+    return graph
+
+
+def optimise(graph: Graph) -> Graph:
+    fold(graph)
     _pool_first(graph)
     for _, relu in _chains(graph, _FRESH_RESULTS, "Relu"):
         relu.function = torch.relu_
@@ -33,12 +39,12 @@ def channels_last(values: torch.Tensor) -> torch.Tensor:
     return values.to(memory_format=torch.channels_last, copy=True) if values.ndim == 4 else values
 
 
-def _chains(graph: Graph, first: set[str], second: str) -> Iterator[tuple[Step, Step]]:
+def _chains(graph: Graph, first: set[str], *second: str) -> Iterator[tuple[Step, Step]]:
     """Pairs of steps in which the second is the only reader of the first."""
     readers = Counter([*graph.outputs, *(name for step in graph.steps for name in step.inputs)])
     made_by = {step.outputs[0]: step for step in graph.steps if step.operator in first}
     for step in list(graph.steps):
-        if step.operator == second and step.inputs[0] in made_by and readers[step.inputs[0]] == 1:
+        if step.operator in second and step.inputs[0] in made_by and readers[step.inputs[0]] == 1:
             yield made_by[step.inputs[0]], step
 
 
@@ -82,6 +88,6 @@ def _fuse_requantisation(graph: Graph) -> None:
 
 def _pool_first(graph: Graph) -> None:
     """Max pooling commutes with a rising function, and leaves it fewer values."""
-    for rising, pool in _chains(graph, {"Relu", "Requantise"}, "MaxPool"):
+    for rising, pool in _chains(graph, {"Relu", "Requantise"}, "MaxPool", "DropMax"):
         rising.operator, pool.operator = pool.operator, rising.operator
         rising.function, pool.function = pool.function, rising.function

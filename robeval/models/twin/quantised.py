@@ -37,8 +37,8 @@ def dequantize(x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int =
     return _centred(x, zero, axis) * _along(scale, x, axis)
 
 
-def requantise(x: Tensor, scale: float, low: int, high: int) -> Tensor:
-    """Quantises and dequantises. Autograd sees only the saturation, so the rounding passes gradients straight through."""
+def requantise(x: Tensor, scale: float, low: float, high: float) -> Tensor:
+    """Quantises and dequantises. Autograd sees only the saturation, so gradients pass straight through rounding."""
     saturated = torch.nn.functional.hardtanh(x, low * scale, high * scale)
     saturated.detach().div_(scale).round_().mul_(scale)
     return saturated
@@ -83,7 +83,9 @@ def _spelt_out(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
     attributes.pop("opset", None)
 
     # The inputs are (values, scale, zero point) for each operand, then the result's scale and zero point.
-    bias = inputs.pop(8) if name == "Conv" and len(inputs) > 8 else inputs.pop(6) if name == "Gemm" and inputs[6:] else ""
+    bias = (
+        inputs.pop(8) if name == "Conv" and len(inputs) > 8 else inputs.pop(6) if name == "Gemm" and inputs[6:] else ""
+    )
     count = {"Concat": len(inputs) // 3, "Add": 2, "Mul": 2, "Conv": 2, "MatMul": 2, "Gemm": 2}.get(name, 1)
     ending, operands = (inputs[:2], inputs[2:]) if name == "Concat" else (inputs[3 * count :], inputs[: 3 * count])
     weight_axis = 0 if name == "Conv" or attributes.get("transB") else -1

@@ -18,7 +18,7 @@ Ints = Tensor | list[int]
 OPERATORS: dict[str, Callable[..., Any]] = {}
 
 # The twin computes in float32, whatever the file's precision.
-DTYPES = {
+DTYPES: dict[int, torch.dtype] = {
     TensorProto.FLOAT: torch.float32,
     TensorProto.FLOAT16: torch.float32,
     TensorProto.DOUBLE: torch.float32,

@@ -13,7 +13,9 @@ from robeval.models.twin.registry import DTYPES, OPERATORS, Ints, ints, operator
 OPERATORS.update(
     CastLike=lambda x, like, saturate=1: x.to(like.dtype),
     Concat=lambda *xs, axis: torch.cat(xs, axis),
-    ConstantOfShape=lambda shape, value=None: (torch.zeros(1) if value is None else value).reshape(()).expand(ints(shape)),
+    ConstantOfShape=lambda shape, value=None: (
+        (torch.zeros(1) if value is None else value).reshape(()).expand(ints(shape))
+    ),
     Expand=lambda x, shape: x.expand(torch.broadcast_shapes(x.shape, ints(shape))),
     Flatten=lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
     GatherElements=lambda x, indices, axis=0: x.gather(axis, indices.to(x.device).long() % x.shape[axis]),

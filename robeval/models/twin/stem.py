@@ -25,7 +25,8 @@ def speed_up_stem(graph: Graph) -> None:
         assert isinstance(step.function, partial)
         geometry: dict[str, Any] = {"kernel_shape": list(weight.shape[2:]), **step.function.keywords}
         strides = set(geometry.get("strides", [1]))
-        if geometry.pop("group", 1) == 1 and set(geometry.get("dilations", [1])) == {1} and len(strides) == 1:
+        plain = geometry.pop("group", 1) == 1 and set(geometry.get("dilations", [1])) == {1} and len(strides) == 1
+        if plain and max(weight.shape[2:]) <= 7 * max(strides):  # a wider kernel is a dense layer in disguise
             step.function = partial(_Stem.apply, step.function, _block_weights(weight, strides.pop()), geometry)
 
 

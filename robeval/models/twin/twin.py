@@ -27,12 +27,12 @@ class Twin(torch.nn.Module):
         own_precision = classifier.runtime.format != "ONNX" and not classifier.form.is_integer
         self.dtype = getattr(torch, classifier.form.dtype) if own_precision else torch.float32
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def inputs(self, pixels: Tensor) -> Tensor:
         inputs = self.classifier.normalised(pixels, self.mean, self.std)
-        if self.classifier.form.is_integer:
-            inputs = straight_through(inputs, torch.round)
-        raw = self.network(inputs.to(self.dtype)).reshape(len(pixels), -1).float()
-        return self.classifier.search_logits(raw, torch)
+        return (straight_through(inputs, torch.round) if self.classifier.form.is_integer else inputs).to(self.dtype)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.classifier.search_logits(self.network(self.inputs(pixels)).reshape(len(pixels), -1).float(), torch)
 
 
 def choose_device(wanted: str) -> torch.device:

@@ -1,0 +1,39 @@
+"""Shared by few-pixel attacks, whose tracks hold `places` (tracks, pixels) and `colours` (tracks, pixels, channels)."""
+
+import torch
+from torch import Tensor
+
+from robeval.attacks.probe import Probe
+from robeval.attacks.tracks import Tracks
+
+_VALUES_AT_ONCE = 2_000_000  # painted images exist only a few at a time
+
+
+def pixel_budget(probe: Probe) -> int:
+    return min(int(probe.budget), probe.clean[0, 0].numel())
+
+
+def painted(probe: Probe, tracks: Tracks) -> Tensor:
+    x = probe.clean.index_select(0, tracks.rows)
+    x.flatten(2).scatter_(2, tracks.places[:, None].expand(-1, x.shape[1], -1), tracks.colours.mT)
+    return x
+
+
+def painted_logits(probe: Probe, tracks: Tracks) -> Tensor:
+    size = max(1, _VALUES_AT_ONCE // probe.clean[0].numel())
+    parts = (tracks[start : start + size] for start in range(0, len(tracks), size))
+    return torch.cat([probe.logits(part.rows, painted(probe, part)) for part in parts])
+
+
+def painted_lead(probe: Probe, tracks: Tracks) -> Tensor:
+    return probe.lead(painted_logits(probe, tracks), tracks.rows)
+
+
+def clean_colours(probe: Probe, rows: Tensor, places: Tensor) -> Tensor:
+    return probe.clean.flatten(2).mT[rows[:, None], places]
+
+
+def corners(probe: Probe) -> Tensor:
+    """(2^channels, channels): the corners of the colour cube."""
+    bits = torch.arange(probe.clean.shape[1], device=probe.clean.device)
+    return ((torch.arange(2 ** len(bits), device=bits.device)[:, None] >> bits) & 1).float()

@@ -1,0 +1,2 @@
+def search_pixels(probe, level):
+    pass

@@ -1,0 +1,2 @@
+def race(probe, level):
+    pass

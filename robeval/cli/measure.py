@@ -1,0 +1,83 @@
+"""The commands that measure one model, and `report`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import robeval
+from robeval.cli.options import ATTACKS, DATA, LAYERS, MODEL, RUN, SWEEPS, command
+
+if TYPE_CHECKING:
+    from robeval.cli.terminal import Terminal
+    from robeval.runs.run import Run
+
+model_argument = click.argument("model", required=False)
+_PAIR = click.Option(["--pair"], nargs=2, metavar="IMAGE_A IMAGE_B", help="Blend just these two image files.")
+
+
+@command(ATTACKS, SWEEPS, DATA, MODEL, RUN)
+@model_argument
+def evaluate(terminal: "Terminal", **options: Any) -> None:
+    """Measure accuracy, interpolation and attacks in one run.
+
+    MODEL is an ONNX or TorchScript file. The default budgets are 1 and 5 pixels, linf 2/255 and 8/255, and l2 0.5.
+    """
+    _show(terminal, robeval.evaluate(progress=terminal, **options))
+
+
+@command(ATTACKS, DATA, MODEL, RUN)
+@model_argument
+def attack(terminal: "Terminal", **options: Any) -> None:
+    """Search for small changes that fool the model.
+
+    Example: robeval attack model.onnx --data images/ --pixels 1,5 --linf 2/255
+    """
+    _show(terminal, robeval.attack(progress=terminal, **options))
+
+
+@command((SWEEPS[0], [*SWEEPS[1], _PAIR]), DATA, MODEL, RUN)
+@model_argument
+def interpolate(terminal: "Terminal", **options: Any) -> None:
+    """Blend pairs of images, and see which classes intrude.
+
+    A steady model changes its answer once on the way from one image to another.
+    """
+    _show(terminal, robeval.interpolate(progress=terminal, **options))
+
+
+@command(LAYERS, DATA, MODEL, RUN)
+@model_argument
+def features(terminal: "Terminal", **options: Any) -> None:
+    """See how well the model's layers keep the classes apart."""
+    _show(terminal, robeval.features(progress=terminal, **options))
+
+
+@command(config=False)
+@click.argument("run")
+def report(terminal: "Terminal", run: str) -> None:
+    """Write a run's report, tables and plots again."""
+    from robeval.api.measuring import report
+
+    rebuilt = report(run)
+    if terminal.finish(rebuilt):
+        terminal.line(f"Report: {rebuilt.folder / 'report.html'}")
+
+
+def _show(terminal: "Terminal", run: "Run") -> None:
+    from robeval.runs import views
+
+    if not terminal.finish(run):
+        return
+    if run.caveat and run.caveat not in terminal.noted:
+        terminal.line(run.caveat)
+    if run.plan.attacks:
+        terminal.table(views.classes(run, 10, most_threats=2))
+        terminal.table(views.methods(run))
+    if run.plan.sweeps:
+        terminal.table(views.intruders(run, 5))
+    for view in views.features(run, 10) if run.plan.layers else []:
+        terminal.table(view)
+    terminal.table(views.summary(run))
+    terminal.line()
+    terminal.checks(run.checks)
+    terminal.line(f"Report: {run.folder / 'report.html'}")

@@ -1,0 +1,111 @@
+"""Every option, declared once. `spec.settings` checks the values, for flags, files and the API alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from robeval.spec.methods import KINDS
+from robeval.spec.recipes import RECIPES
+
+Group = tuple[str, list[click.Option]]
+
+
+@dataclass
+class Outcome:
+    """What a command leaves for the exit status and the last message."""
+
+    exit_status: int = 0
+    unfinished: Path | None = None
+
+
+def option(name: str, metavar: str, help: str, multiple: bool = False) -> click.Option:
+    return click.Option([name], metavar=metavar, help=help, multiple=multiple)
+
+
+def flag(name: str, help: str) -> click.Option:
+    return click.Option([name], is_flag=True, default=None, help=help)
+
+
+DATA: Group = "Data", [
+    option("--data", "PATH", "Class folders, a flat folder, one image, .npz, .npy or Parquet."),
+    option("--labels", "FILE", "A table of file names and labels, or an array of labels."),
+    option("--classes", "A,B|FILE", "Class names, in the order of the model's outputs."),
+    option("--split", "NAME", "Which split to read. Default: test, else validation."),
+    option("--limit", "N", "Use a seeded sample of N images, keeping class proportions."),
+    option("--seed", "N", "Seed of the sample and the attacks. Default: 0."),
+]  # fmt: skip
+MODEL: Group = "Model input, (pixel in [0, 1] × scale − mean) / std; inferred if you state none of it", [
+    option("--preprocess", "NAME", f"A named recipe: {', '.join(RECIPES)}."),
+    option("--scale", "X", "Default: 1."),
+    option("--mean", "X,Y,Z", "In the model's channel order. Default: 0."),
+    option("--std", "X,Y,Z", "Default: 1."),
+    flag("--bgr/--rgb", "The model's channel order. Default: RGB."),
+    option("--size", "N|HxW", "The input size, where the file does not say."),
+    option("--resize", "HOW", "stretch (default), crop, or N: shorter side to N, then crop."),
+    option("--layout", "nchw|nhwc", "The order of the axes, where the file does not say."),
+    option("--threshold", "P", "A two-class model says class 1 above this. Default: 0.5."),
+    flag("--trust-model", "Load a file that could run code, such as .pt2."),
+]  # fmt: skip
+ATTACKS: Group = "Attacks", [
+    option("--pixels", "1,5", "How many pixels may change.", multiple=True),
+    option("--linf", "2/255,8/255", "How far every pixel may move, from 0 to 1.", multiple=True),
+    option("--l2", "0.5", "The Euclidean size of the whole change.", multiple=True),
+    option("--method", "NAME[:K=V,...]", f"May be repeated: {', '.join(KINDS)}. Default: auto.", multiple=True),
+    option("--target", "CLASS", "Count only a change to this class."),
+    option("--effort", "LEVEL", "For auto: quick, standard (default) or thorough."),
+]  # fmt: skip
+SWEEPS: Group = "Interpolation", [
+    option("--pairs", "N", "How many pairs of images to blend. Default: 500."),
+    option("--per-class", "N", "Instead, every cross-class pair of N images a class."),
+    option("--steps", "N", "Steps along each path. Default: 100."),
+]  # fmt: skip
+LAYERS: Group = "Features", [
+    option("--layer", "NAME", "May be repeated. Default: the last convolution and hidden dense layer.", multiple=True),
+]  # fmt: skip
+DEVICE = [
+    option("--device", "auto|cpu|cuda", "Where the search runs."),
+    option("--provider", "auto|cpu|cuda", "Where onnxruntime runs."),
+]
+RUN: Group = "Run", [
+    option("--out", "DIR", "The run folder; give it again to resume. Default: under robeval-runs/."),
+    flag("--images/--no-images", "Whether outputs may hold pixels and file names. On, except for gate."),
+    *DEVICE,
+    option("--ray", "ADDRESS|local", "Spread the work over a Ray cluster."),
+]  # fmt: skip
+CONFIG = option("--config", "FILE", "Settings file. Default: robeval.toml, if there is one.")
+_GENERAL = [
+    flag("--json", "Print one JSON object instead of tables."),
+    flag("--quiet", "No progress and no notes."),
+    flag("--debug", "Show a traceback with an error."),
+]
+
+
+class _GroupedCommand(click.Command):
+    groups: list[Group]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, options in self.groups:
+            with formatter.section(title):
+                formatter.write_dl([record for option in options if (record := option.get_help_record(ctx))], 22)
+
+
+def command(*groups: Group, config: bool = True) -> Callable[[Callable[..., None]], click.Command]:
+    """The function is given a `Terminal`, and only the options that the user typed."""
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        def call(json: bool, quiet: bool, debug: bool, **options: Any) -> None:
+            from robeval.cli.terminal import Terminal
+
+            given = {key: value for key, value in options.items() if value not in (None, ())}
+            function(Terminal(click.get_current_context().obj, bool(json), bool(quiet)), **given)
+
+        sections = [*groups, ("General", [CONFIG] * config + _GENERAL)]
+        params = [*getattr(function, "__click_params__", []), *(o for _, options in sections for o in options)]
+        built = _GroupedCommand(function.__name__, callback=call, params=params, help=function.__doc__)
+        built.groups = sections
+        return built
+
+    return decorate

@@ -1,0 +1,124 @@
+"""Carries out a plan, from settings to a finished run folder."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from robeval.engine import checks
+from robeval.engine.crew import Crew, Job, LocalCrew
+from robeval.engine.recipes import Preprocessing
+from robeval.engine.record import new_record, require_same_run
+from robeval.engine.stages import Stages
+from robeval.engine.subject import Subject, prepare
+from robeval.engine.worker import Worker
+from robeval.runs.run import Run
+from robeval.runs.store import Store, claimed, earlier_record
+from robeval.spec.checks import Check
+from robeval.spec.classes import class_index
+from robeval.spec.errors import InputError
+from robeval.spec.plan import Plan
+from robeval.spec.progress import Progress, ignore
+from robeval.spec.settings import Settings
+from robeval.spec.threats import NORMS
+
+
+def prepare_for_folder(settings: Settings, progress: Progress) -> Subject:
+    earlier = earlier_record(settings.out)
+    return prepare(settings, progress, earlier=Preprocessing.from_json(earlier["preprocessing"]) if earlier else None)
+
+
+def execute(
+    command: str,
+    settings: Settings,
+    plan: Plan,
+    subject: Subject,
+    progress: Progress,
+    *,
+    vet: Callable[[dict[str, Any]], None] = lambda record: None,
+    vault: Path | None = None,
+) -> Run:
+    """`vet` may refuse the run before it starts. Examples that the run may not hold go to `vault`, if there is one."""
+    if plan.layers is not None:
+        from robeval.engine.features import layers_to_measure
+
+        plan = replace(plan, layers=layers_to_measure(subject, plan.layers))
+    record = new_record(command, settings, plan, subject)
+    vet(record)
+    target = None if plan.target is None else class_index(plan.target, subject.classes)
+    if plan.sweeps and not subject.can_interpolate:
+        raise InputError("Interpolation blends images of different classes, and the data has only one class.")
+    with _crew(subject, settings) as crew:
+        twin_checks = _check_twin(crew, plan, record) if plan.attacks or settings.device == "cuda" else []
+        progress.note(_opening_lines(record, subject))
+        with claimed(settings.out, f"{command}-{Path(record['model']['name']).stem}") as folder:
+            if earlier := earlier_record(folder):
+                require_same_run(earlier, record, folder)
+                record["created"] = earlier["created"]
+                progress.note(f"Carrying on with the run in {folder}.")
+            store = Store(folder, record, folder if plan.images else vault)
+            store.update()
+            progress.begun(folder)
+            started = time.perf_counter()
+            stages = Stages(subject, plan, store, crew, progress, target)
+            _run_stages(stages)
+            record["seconds"] = round(time.perf_counter() - started, 3)
+            return _finish(store, stages.shards, subject.checks + twin_checks)
+
+
+def _crew(subject: Subject, settings: Settings) -> AbstractContextManager[Crew]:
+    worker = Worker(subject.classifier, subject.trial_pixels(), settings.device)
+    if settings.ray is None:
+        return nullcontext(LocalCrew(worker))
+    from robeval.engine.cluster import ray_crew
+
+    return ray_crew(settings.ray, worker)
+
+
+def _check_twin(crew: Crew, plan: Plan, record: dict[str, Any]) -> list[Check]:
+    [(_, twin)] = crew.run([Job(None, "describe_twin", ())], ignore)
+    record["twin"] = twin
+    if twin["available"]:
+        record["device"]["twin"] = twin["device"]
+        return []
+    if needy := [method.name for method in plan.methods if method.kind.needs_gradients]:
+        raise InputError(
+            f"{', '.join(needy)} needs gradients, and this model gives none: {twin['reason']}. "
+            "Use --method auto, which then searches black-box."
+        )
+    dense = any(threat.norm != "pixels" for threat in plan.threats)
+    return checks.of_missing_twin(twin["reason"], dense) if any(m.name == "auto" for m in plan.methods) else []
+
+
+def _opening_lines(record: dict[str, Any], subject: Subject) -> str:
+    model, device = record["model"], record["device"]
+    twin = f", twin on {device['twin']}" if device["twin"] else ""
+    return (
+        f"{model['name']}: {model['format']} on {device['model']}{twin}; {model['input']}; "
+        f"{len(subject.classes)} classes; {len(subject.dataset):,} images\n"
+        f"Preprocessing ({subject.preprocessing.origin}): {subject.classifier.recipe.flags()}"
+    )
+
+
+def _run_stages(stages: Stages) -> None:
+    plan, images = stages.plan, stages.classify()
+    if plan.sweeps:
+        stages.sweep(plan.sweeps, images["label"])
+    if plan.layers:
+        stages.features(plan.layers, images["label"])
+    for norm in NORMS:
+        for method in plan.methods:
+            stages.attack(method, plan.budgets_of(method, norm), images)
+
+
+def _finish(store: Store, shards: list[str], known: list[Check]) -> Run:
+    """The record says complete only once the checks are in it."""
+    store.update(shards=shards)
+    unchecked = Run(store.folder)
+    unchecked.status = "complete"
+    found = known + checks.of_results(unchecked)
+    serious = any(check.severity == "serious" for check in found)
+    store.update(checks=[check._asdict() for check in found], status="untrustworthy" if serious else "complete")
+    return Run(store.folder)

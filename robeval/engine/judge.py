@@ -1,0 +1,55 @@
+"""The judge alone decides that an image is broken. It shares no code with any attack, and never asks the twin."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robeval.models.classifier import UNDECIDED, Classifier
+from robeval.spec.images import from_bytes, to_bytes
+from robeval.spec.threats import ROUNDING_SLACK, Threat
+
+
+class Finding(NamedTuple):
+    example: np.ndarray  # exactly what the model was given
+    label: int
+    distance: float
+    survives_png: bool
+
+
+def distances(norm: str, clean: np.ndarray, changed: np.ndarray) -> np.ndarray:
+    change = changed.astype(np.float64) - clean
+    if norm == "pixels":
+        return (change != 0).any(axis=1).sum(axis=(1, 2)).astype(np.float64)
+    return np.linalg.norm(change.reshape(len(change), -1), np.inf if norm == "linf" else 2, axis=1)
+
+
+def judge(
+    classifier: Classifier,
+    threat: Threat,
+    target: int | None,
+    clean: np.ndarray,
+    labels: np.ndarray,
+    inputs: np.ndarray,
+) -> dict[int, Finding]:
+    """The inputs, by place, that lie in [0, 1] and in the budget, and that the user's own file misclassifies."""
+    valid = np.flatnonzero(((inputs >= 0) & (inputs <= 1)).all(axis=(1, 2, 3)))
+    if not len(valid):
+        return {}
+    inputs = inputs[valid].astype(np.float32, copy=False)
+    # An input that is an 8-bit image but for float rounding is judged as that image.
+    saved = from_bytes(to_bytes(inputs))
+    is_png = np.abs(saved - inputs).max(axis=(1, 2, 3)) < ROUNDING_SLACK
+    inputs[is_png] = saved[is_png]
+
+    sizes = distances(threat.norm, clean[valid], inputs)
+    allowed = np.flatnonzero(sizes <= threat.budget + ROUNDING_SLACK)
+    if not len(allowed):
+        return {}
+    predictions = classifier.predict(inputs[allowed])
+    fooled = (predictions != labels[valid[allowed]]) & (predictions != UNDECIDED)
+    if target is not None:
+        fooled &= predictions == target
+    return {
+        int(valid[place]): Finding(inputs[place].copy(), int(label), float(sizes[place]), bool(is_png[place]))
+        for place, label in zip(allowed[fooled], predictions[fooled], strict=True)
+    }

@@ -1,0 +1,36 @@
+"""Notices labels that are the model's classes in another order."""
+
+from collections import Counter
+
+import numpy as np
+
+from robeval.engine.recipes import clearly_better
+
+
+def better_order(labels: np.ndarray, predictions: np.ndarray, classes: int) -> list[int] | None:
+    """For each output, the label that it really stands for, where a reordering explains the model far better."""
+    candidates = [
+        np.roll(np.arange(classes), shift) for shift in (1, -1)
+    ]  # an offset shows even with one image a class
+    candidates.append(np.array(sorted(range(classes), key=str)))  # numbers sorted as text
+    if len(labels) >= 4 * len(np.unique(labels)):
+        candidates.append(_by_majority(labels, predictions, classes))
+    order = max(candidates, key=lambda order: np.sum(order[predictions] == labels))
+    reordered, direct = order[predictions] == labels, predictions == labels
+    # A model that mistakes a whole class for another would gain too; but then it would not get most of both right.
+    moved = ~np.isin(labels, np.flatnonzero(order == np.arange(classes)))
+    if not moved.any() or not clearly_better(reordered, direct, 3):
+        return None
+    recalls = [reordered[labels == label].mean() for label in np.unique(labels[moved])]
+    is_real = np.mean(recalls) > max(0.4, 1.35 / classes) and direct[moved].mean() < reordered[moved].mean() / 3
+    return order.tolist() if is_real and (len(recalls) > 1 or classes > 2) and np.median(recalls) > 0 else None
+
+
+def _by_majority(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
+    order, placed = np.full(classes, -1), set()
+    for (label, prediction), _ in Counter(zip(labels.tolist(), predictions.tolist(), strict=True)).most_common():
+        if order[prediction] < 0 and label not in placed:
+            order[prediction] = label
+            placed.add(label)
+    order[order < 0] = [label for label in range(classes) if label not in placed]
+    return order

@@ -1,0 +1,72 @@
+"""The fastest ways to logits and to gradients, for a search."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robeval.models.batches import best_batch
+from robeval.models.classifier import Classifier
+from robeval.models.runtime import NoTwinError
+from robeval.models.twin.twin import Twin, build_twin, choose_device
+from robeval.spec.errors import RobevalError
+
+
+class Searcher:
+    def __init__(self, classifier: Classifier, trial_pixels: np.ndarray, device: str = "cpu") -> None:
+        self.classifier, self.device = classifier, choose_device(device)
+        self.twin: Twin | None = None
+        self.why_no_twin = ""
+        if self.device.type == "cuda":
+            torch.backends.cudnn.allow_tf32 = False  # or the twin would differ from the file by more than rounding
+        try:
+            self.twin = build_twin(classifier, trial_pixels, self.device)
+        except NoTwinError as error:
+            self.why_no_twin, self.device = str(error), torch.device("cpu")
+        self.slack = self.twin.slack if self.twin else 0.0
+        self.batch = 2 * best_batch(classifier.shape.values)
+        if self.twin and self.device.type == "cuda":
+            self.batch = _batch_that_fits(self.twin, trial_pixels)
+        # On a CPU, onnxruntime's forward pass is the faster, as long as it can take whole batches.
+        self._forward_on_twin = self.device.type != "cpu" or not classifier.runtime.quick_is_batched
+
+    def logits(self, x: Tensor) -> Tensor:
+        if (twin := self.twin) is None or not self._forward_on_twin:
+            return torch.from_numpy(self.classifier.logits(x.numpy()))
+        with torch.no_grad():
+            return self._in_batches(len(x), lambda part: (twin(x[part]),))[0]
+
+    def gradient(self, x: Tensor, loss: Callable[[Tensor, slice], Tensor]) -> tuple[Tensor, Tensor]:
+        twin = self.twin
+        assert twin is not None
+
+        def differentiate(part: slice) -> tuple[Tensor, Tensor]:
+            with torch.enable_grad():
+                logits = twin(inputs := x[part].detach().requires_grad_())
+                return logits.detach(), torch.autograd.grad(loss(logits, part).sum(), inputs)[0]
+
+        logits, gradient = self._in_batches(len(x), differentiate)
+        return logits, gradient.contiguous()
+
+    def _in_batches(self, count: int, run: Callable[[slice], tuple[Tensor, ...]]) -> list[Tensor]:
+        results, start = [], 0
+        while start < count:
+            try:
+                results.append(run(slice(start, start + self.batch)))
+                start += self.batch
+            except torch.OutOfMemoryError:
+                if self.batch == 1:
+                    raise RobevalError("The GPU has too little free memory for one image. Try --device cpu.") from None
+                self.batch //= 2
+        return [parts[0] if len(parts) == 1 else torch.cat(parts) for parts in zip(*results, strict=True)]
+
+
+def _batch_that_fits(twin: Twin, pixels: np.ndarray) -> int:
+    """A power of two that takes at most half of the GPU's free memory."""
+    x = torch.tensor(pixels, device=twin.device, requires_grad=True)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    torch.autograd.grad(twin(x).sum(), x)
+    per_image = max(1, (torch.cuda.max_memory_allocated() - before) // len(x))
+    return 2 ** int(np.log2(np.clip(torch.cuda.mem_get_info()[0] / 2 / per_image, 1, 4096)))

@@ -1,0 +1,71 @@
+"""Sweeps from one image to another, and the classes that intrude on the way (Ding, Arabian and Möller 2023)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from robeval.spec.images import to_bytes
+
+Classify = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # pixels, to predictions and probabilities
+
+_VALUES_AT_ONCE = 1_500_000
+_CURVES = 6
+_STRIP_IMAGES, _STRIP_SIDE = 11, 128
+
+
+class Paths(NamedTuple):
+    predictions: np.ndarray  # (pairs, points)
+    probabilities: np.ndarray  # (pairs, points, classes)
+    areas: np.ndarray  # (pairs, classes), summing to 100 for each pair
+    ends: np.ndarray  # (pairs, classes): a label, or the prediction at either end
+    intruders: np.ndarray  # (pairs, classes): any other class that wins somewhere
+
+    def summary(self) -> dict[str, np.ndarray]:
+        return {
+            "interference_area": (self.areas * self.intruders).sum(axis=1),
+            "interference_share": np.take_along_axis(self.intruders, self.predictions, axis=1).mean(axis=1),
+            "other_area": (self.areas * ~self.ends).sum(axis=1),
+            "label_changes": (np.diff(self.predictions) != 0).sum(axis=1),
+        }
+
+    def curves(self, pair: int) -> dict[str, np.ndarray]:
+        """The probabilities of the classes that matter on one path."""
+        classes = np.argsort(-(self.areas[pair] + 200 * self.ends[pair] + 100 * self.intruders[pair]))[:_CURVES]
+        curves = self.probabilities[pair].T[classes].astype(np.float16)
+        return {"classes": classes, "intrudes": self.intruders[pair, classes], "curves": curves}
+
+
+def blend(first: np.ndarray, second: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """(pairs, shares, C, H, W): (1 − T)·first + T·second, exact at both ends."""
+    weights = np.stack([1 - shares, shares], axis=1).astype(np.float32)
+    ends = np.stack([first, second], axis=1).reshape(len(first), 2, -1)
+    return np.einsum("se,pev->psv", weights, ends).reshape(len(first), len(shares), *first.shape[1:])
+
+
+def sweep(classify: Classify, first: np.ndarray, second: np.ndarray, labels: np.ndarray, steps: int) -> Paths:
+    """`labels` is (pairs, 2)."""
+    shares = np.linspace(0, 1, steps + 1)
+    points = max(4, _VALUES_AT_ONCE // first[0].size)
+    pairs = max(1, points // len(shares))
+    parts = [
+        classify(blend(first[at : at + pairs], second[at : at + pairs], some).reshape(-1, *first.shape[1:]))
+        for at in range(0, len(first), pairs)
+        for some in np.split(shares, range(points, len(shares), points))
+    ]
+    predictions = np.concatenate([part[0] for part in parts]).reshape(len(first), -1)
+    probabilities = np.concatenate([part[1] for part in parts]).reshape(*predictions.shape, -1)
+
+    # The trapezoid rule, on a scale of 0 to 100.
+    areas = (probabilities.sum(axis=1, dtype=float) - probabilities[:, [0, -1]].sum(axis=1) / 2) * (100 / steps)
+    ends, winners = np.zeros((2, *areas.shape), bool)
+    np.put_along_axis(ends, np.hstack([labels, predictions[:, [0, -1]]]), True, axis=1)
+    np.put_along_axis(winners, predictions, True, axis=1)
+    return Paths(predictions, probabilities, areas, ends, winners & ~ends)
+
+
+def strip(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Small 8-bit HWC pictures along one path."""
+    every = -(-max(first.shape[1:]) // _STRIP_SIDE)
+    ends = (image[None, :, ::every, ::every] for image in (first, second))
+    return to_bytes(blend(*ends, np.linspace(0, 1, _STRIP_IMAGES))[0].transpose(0, 2, 3, 1))  # type: ignore[call-arg]

@@ -1,0 +1,55 @@
+"""Features and hardening need a graph, so torch models go through ONNX."""
+
+import tempfile
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from robeval.models.batches import same_scores
+from robeval.models.classifier import Classifier
+from robeval.models.inputs import Hints
+from robeval.models.onnx_runtime import OnnxRuntime
+from robeval.spec.errors import InputError, cause
+
+
+def as_onnx(classifier: Classifier) -> tuple[Classifier, OnnxRuntime]:
+    if isinstance(classifier.runtime, OnnxRuntime):
+        return classifier, classifier.runtime
+    trial = classifier.form.trial_inputs(2)
+    try:
+        converted, runtime = with_graph(classifier, _exported(classifier))
+        if not same_scores(classifier.runtime.scores(trial), runtime.scores(trial)):
+            raise ValueError("the result gives other outputs")
+    except Exception as error:
+        raise InputError(
+            f"This needs an ONNX graph, and {classifier.runtime.name} could not be converted ({cause(error)}). "
+            "Export the model to ONNX from its Python code."
+        ) from error
+    return converted, runtime
+
+
+def with_graph(classifier: Classifier, model: onnx.ModelProto) -> tuple[Classifier, OnnxRuntime]:
+    """The same input and preprocessing, on another graph."""
+    runtime = OnnxRuntime(model, classifier.runtime.name, classifier.runtime.sha256, "cpu")
+    runtime.input_form(Hints(classifier.shape[1:], classifier.form.layout, (classifier.shape,)))
+    return replace(classifier, runtime=runtime), runtime
+
+
+def _exported(classifier: Classifier) -> onnx.ModelProto:
+    import torch
+
+    from robeval.models.torch_runtime import TorchRuntime
+
+    runtime = classifier.runtime
+    assert isinstance(runtime, TorchRuntime)
+    example = torch.tensor(classifier.form.trial_inputs(runtime.batch or 1))
+    free = None if runtime.batch else {"input": {0: "batch"}}
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        path = Path(folder) / "model.onnx"
+        # Only the older exporter reads TorchScript.
+        torch.onnx.export(
+            runtime.module, (example,), path, dynamo=False, opset_version=17, input_names=["input"], dynamic_axes=free
+        )
+        return onnx.load(path)

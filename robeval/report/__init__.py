@@ -1,0 +1,1 @@
+"""Tables, plots, pages and CI files, made from a run folder alone."""

@@ -1,0 +1,190 @@
+"""The gate: it compares a run with thresholds, and never passes by accident."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robeval.runs.baseline import Baseline, differences
+from robeval.runs.commands import command_line
+from robeval.runs.metrics import INTERFERENCE, WORST, Metric
+from robeval.runs.run import Run
+from robeval.runs.statistics import Estimate
+from robeval.runs.thresholds import Threshold
+from robeval.spec.classes import class_index
+from robeval.spec.errors import InputError, UntrustworthyError, some
+from robeval.spec.plan import Plan
+
+VERDICT = "verdict.json"
+_ROUNDING = 1e-9
+_CLASSES_NAMED = 5
+
+
+class Row(NamedTuple):
+    name: str  # holds no value, so that CI can follow it from run to run
+    passed: bool
+    bound: float
+    value: float  # what was compared with the bound
+    required: str
+    measured: str
+    classes: list[str]  # on failure, those that fell
+
+
+@dataclass(frozen=True)
+class Verdict:
+    run: Run
+    rows: list[Row]
+    confident: bool = False
+    baseline: Baseline | None = None
+    saved_baseline: Path | None = None
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.rows) and all(row.passed for row in self.rows)
+
+    @property
+    def status(self) -> str:
+        return self.run.status
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return "\n".join([*(f"{row.name}: {row.measured}, needs {row.required}" for row in self.rows), self.last_line])
+
+    @property
+    def last_line(self) -> str:
+        if not self.rows:
+            return "No thresholds were given, so nothing was gated."
+        failed = sum(not row.passed for row in self.rows)
+        if failed:
+            return f"Gate failed: {failed} of {len(self.rows)} thresholds not met."
+        return f"Gate passed: {len(self.rows)} of {len(self.rows)} thresholds met."
+
+    @property
+    def examples_command(self) -> str:
+        run = self.run
+        return f"robeval report {run.folder}" if run.plan.images else command_line(run.record)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.run.to_json() | {
+            "passed": self.passed,
+            "date": datetime.now(UTC).isoformat(timespec="seconds"),
+            "confident": self.confident,
+            "thresholds": [row._asdict() for row in self.rows],
+            "hashes": {key: self.run.record[key]["sha256"] for key in ("model", "data")},
+            "baseline": self.baseline and {"model": self.baseline.model, "metrics": self._changes(self.baseline)},
+        }
+
+    def _changes(self, baseline: Baseline) -> dict[str, Any]:
+        before, changes = baseline.outcomes, {}
+        for metric in (metric for metric in self.run.estimates if metric in before.available):
+            old, change = before.estimate(metric), self.run.outcomes.change_from(before, metric)
+            assert old and change
+            changes[str(metric)] = {"value": old.value, "change": change.to_json()}
+        return changes
+
+
+def require_meaningful(record: dict[str, Any], accept_inferred: bool = False) -> None:
+    """Refuses a run whose numbers would not mean what a threshold assumes."""
+    plan, origin = Plan.from_json(record["plan"]), record["preprocessing"]["origin"]
+    if record["demonstration"]:
+        raise InputError("A demonstration cannot be gated. Give your own model, and your images with --data.")
+    if record["data"]["labels"] != "given":
+        raise InputError("Unlabelled data cannot be gated: a model that always gives one answer would pass.")
+    if origin not in ("stated", "metadata") and not accept_inferred:
+        raise InputError(
+            f"The preprocessing was only {origin}, and a gate must not rest on a guess. Run robeval init with the same "
+            "model and data, check robeval.toml, and run again."
+        )
+    if plan.target is not None:
+        raise InputError("A targeted run cannot be gated: it leaves out every other way to fool the model.")
+    if plan.effort == "quick":
+        raise InputError("--effort quick is for smoke tests and overstates robustness. Gate on standard or thorough.")
+
+
+def require_measured(record: dict[str, Any], thresholds: list[Threshold], baseline: Baseline | None) -> None:
+    plan = Plan.from_json(record["plan"])
+    if baseline and (different := differences(baseline.data, baseline.plan, record)):
+        raise InputError(f"The baseline has other {' and '.join(different)} than this run. Save a new baseline.")
+    for threshold in thresholds:
+        metric = threshold.metric
+        if metric.of_class not in (None, WORST):
+            class_index(str(metric.of_class), record["classes"])
+        if metric.base in INTERFERENCE and len(record["classes"]) == 2:
+            raise InputError(f"{metric} does not apply: with two classes there is no third to interfere.")
+        if metric.base in INTERFERENCE and not plan.sweeps:
+            raise InputError(f"{metric} was not measured in this run. Use robeval evaluate, or gate the model itself.")
+        if threshold.attack and threshold.attack not in plan.attacks:
+            measured = some(f"{method}/{threat}" for method, threat in plan.attacks) or "none"
+            raise InputError(
+                f"{metric} was not measured with {threshold.attack[0]} in this run. Attacks measured: {measured}. "
+                "To gate on a method other than auto, the metric must name it like that."
+            )
+        if threshold.kind == "max-drop" and baseline is None:
+            raise InputError(f"--max-drop {metric} needs --baseline. Make one with --save-baseline FILE.")
+        if threshold.kind == "max-drop" and baseline and metric.overall not in baseline.outcomes.available:
+            raise InputError(f"{metric} was not measured in the baseline. Save a new baseline.")
+
+
+def require_trusted(run: Run, accept_inferred: bool = False) -> None:
+    _ = run.facts  # refuses an incomplete run
+    require_meaningful(run.record, accept_inferred)
+    if serious := [check for check in run.checks if check.severity == "serious"]:
+        raise UntrustworthyError(f"{run.folder} cannot be trusted. {serious[0].cause} {serious[0].remedy}")
+
+
+def check(run: Run, thresholds: list[Threshold], baseline: Baseline | None, confident: bool) -> list[Row]:
+    require_trusted(run)
+    require_measured(run.record, thresholds, baseline)
+    if baseline and not np.array_equal(baseline.outcomes.labels, run.outcomes.labels):
+        raise InputError("The baseline has its classes in another order than this run. Save a new baseline.")
+    return [_row(run, threshold, baseline, confident) for threshold in thresholds]
+
+
+def _row(run: Run, threshold: Threshold, baseline: Baseline | None, confident: bool) -> Row:
+    metric, is_drop = threshold.metric, threshold.kind == "max-drop"
+    # On this scale more is always better, and the threshold is a floor.
+    floor = -threshold.bound if is_drop else metric.sign * threshold.bound
+
+    def estimate(label: int | None) -> Estimate | None:
+        if is_drop and baseline:
+            return run.outcomes.change_from(baseline.outcomes, metric, label)
+        return run.outcomes.estimate(metric, label)
+
+    def standing(found: Estimate) -> float:
+        return min(metric.sign * found.low, metric.sign * found.high) if confident else metric.sign * found.value
+
+    every = range(len(run.classes))
+    gated = [None] if metric.of_class is None else every if metric.of_class == WORST else [_class_of(metric, run)]
+    estimates = {label: found for label in gated if (found := estimate(label))}
+    if empty := [run.classes[label] for label in gated if label is not None and label not in estimates]:
+        raise InputError(f"{metric} cannot be gated: the run has no images, or no pairs, of {some(empty)}.")
+    label, worst = min(estimates.items(), key=lambda entry: standing(entry[1]))
+    passed = standing(worst) >= floor - _ROUNDING
+
+    fallen: list[str] = []
+    if not passed:
+        by_class = {label: found for label in every if (found := estimate(label))} if label is None else estimates
+        below = sorted((standing(found), label) for label, found in by_class.items() if label is not None)
+        fallen = [
+            f"{run.classes[label]} ({metric.show(by_class[label].value, is_drop)})"
+            for level, label in below[:_CLASSES_NAMED]
+            if level < floor - _ROUNDING
+        ]
+    of_class = f", {run.classes[label]}" if label is not None and metric.of_class == WORST else ""
+    return Row(
+        name=str(threshold),
+        passed=bool(passed),
+        bound=threshold.bound,
+        value=float(standing(worst) * (-1 if is_drop else metric.sign)),
+        required=f"{'at least' if metric.sign > 0 else 'at most'} {metric.show(metric.sign * floor, is_drop)}",
+        measured=f"{metric.show_estimate(worst, is_drop)}{of_class}",
+        classes=fallen,
+    )
+
+
+def _class_of(metric: Metric, run: Run) -> int:
+    return class_index(str(metric.of_class), run.classes)

@@ -1,0 +1,53 @@
+"""The gate's thresholds, as typed."""
+
+import math
+from dataclasses import dataclass
+
+from robeval.runs.metrics import Metric
+from robeval.spec.errors import InputError
+from robeval.spec.methods import Method
+from robeval.spec.plan import Attack
+from robeval.spec.settings import Settings
+from robeval.spec.threats import Threat
+
+
+@dataclass(frozen=True)
+class Threshold:
+    kind: str  # min, max or max-drop
+    metric: Metric
+    bound: float
+
+    @classmethod
+    def parse(cls, kind: str, name: str, text: str) -> "Threshold":
+        metric = Metric.parse(name)
+        if kind == ("max" if metric.sign > 0 else "min"):
+            better, flag = ("higher", "min") if metric.sign > 0 else ("lower", "max")
+            raise InputError(f"--{kind} {name} would pass a worse model, because {better} is better. Use --{flag}.")
+        try:
+            bound = float(text.removesuffix("%")) * (metric.full_scale / 100 if text.endswith("%") else 1)
+        except ValueError:
+            bound = math.nan
+        if not 0 <= bound <= metric.full_scale:
+            example = "a number from 0 to 100" if metric.full_scale == 100 else "a rate such as 40% or 0.4"
+            raise InputError(f"--{kind} {name}={text}: the value must be {example}.")
+        if kind != "min" and bound == metric.full_scale and not text.endswith("%"):
+            raise InputError(f"--{kind} {name}={text} could never fail. Did you mean 1%?")
+        threshold = cls(kind, metric, bound)
+        if threshold.attack and not threshold.attack[0].applies_to(threshold.attack[1]):
+            raise InputError(f"{name} does not apply: {metric.method} does not attack {metric.base}.")
+        return threshold
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.metric}"
+
+    @property
+    def attack(self) -> Attack | None:
+        """What must have run. Robustness rests on `auto`, unless the metric names another method."""
+        base = self.metric.base
+        return (self.metric.method or Method("auto"), base) if isinstance(base, Threat) else None
+
+
+def thresholds_of(settings: Settings) -> list[Threshold]:
+    tables = {"min": settings.min, "max": settings.max, "max-drop": settings.max_drop}
+    parsed = [Threshold.parse(kind, name, text) for kind, table in tables.items() for name, text in table.items()]
+    return list({(threshold.kind, threshold.metric): threshold for threshold in parsed}.values())

@@ -1,0 +1,15 @@
+"""Users' text stays text."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: object) -> str:
+    """Without the characters that steer a terminal, reorder text or break XML."""
+    return _CONTROL.sub("\ufffd", str(text))
+
+
+def shortened(text: str, width: int = 24) -> str:
+    line = printable(text).replace("\n", " ")
+    return line if len(line) <= width else line[: width - 1] + "…"

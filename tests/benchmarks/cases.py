@@ -1,0 +1,64 @@
+"""The benchmark's cases, fixed before any tuning."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from robeval.engine.subject import prepare
+from robeval.spec.progress import Progress
+from robeval.spec.settings import Settings
+
+CORPUS = Path(os.environ.get("ROBEVAL_CORPUS", "corpus"))
+PRETRAINED = Path(os.environ.get("ROBEVAL_PRETRAINED", "pretrained"))
+HELD_OUT = {"cifar_keras_softmax", "cifar_resnet8_qop_batch16"}  # never used for tuning
+
+
+class Case(NamedTuple):
+    model: str
+    threat: str
+    images: int
+
+
+DENSE = [
+    Case("cifar_resnet2b_adv", "linf:2/255", 500),
+    Case("cifar_resnet2b_adv", "l2:0.5", 200),
+    Case("blood_cnn", "linf:2/255", 200),
+    Case("mnist_eth_eps01", "linf:40/255", 200),
+    Case("cifar_vit_pgd", "linf:2/255", 200),
+    Case("cifar_tinymobilenet_qop", "linf:1/255", 100),
+    Case("cifar_keras_softmax", "linf:1/255", 200),
+    Case("cifar_keras_softmax", "l2:0.15", 200),
+    Case("cifar_resnet8_qop_batch16", "l2:0.1", 100),
+    Case("resnet18", "linf:0.25/255", 12),
+]
+SPARSE = [
+    Case("cifar_resnet2b_adv", "pixels:1", 100),
+    Case("cifar_resnet2b_adv", "pixels:5", 100),
+    Case("blood_cnn", "pixels:1", 100),
+    Case("blood_cnn", "pixels:5", 100),
+    Case("mnist_eth_eps01", "pixels:5", 100),
+    Case("mnist_eth_eps01", "pixels:20", 100),
+    Case("cifar_vit_pgd", "pixels:5", 100),
+    Case("cifar_vit_pgd", "pixels:20", 100),
+    Case("cifar_tinymobilenet_qop", "pixels:1", 100),
+    Case("cifar_keras_softmax", "pixels:1", 100),
+    Case("cifar_keras_softmax", "pixels:5", 100),
+    Case("cifar_resnet8_qop_batch16", "pixels:1", 100),
+    Case("resnet18", "pixels:20", 6),
+]
+
+
+def settings_of(model):
+    if model == "resnet18":
+        return Settings(model=PRETRAINED / "resnet18.onnx", data=CORPUS / "data/imagenet_50", preprocess="imagenet")
+    entry = next(e for e in json.loads((CORPUS / "models.json").read_text()) if e["model"] == f"{model}.onnx")
+    recipe = {key: entry[key] for key in ("scale", "mean", "std", "bgr")}
+    return Settings(model=CORPUS / "models" / entry["model"], data=CORPUS / "data" / entry["data"], **recipe)
+
+
+def subject_of(case):
+    """The model with the first images of its data, as in the corpus's peer results."""
+    return prepare(settings_of(case.model), Progress()).take(np.arange(case.images))

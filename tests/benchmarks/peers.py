@@ -1,0 +1,103 @@
+"""The peers, each behind one signature: (model, pixels, labels, threat, batch) to adversarial pixels."""
+
+import logging
+import time
+
+import numpy as np
+import torch
+
+from robeval.models.onnx_graph import reaching
+from robeval.models.twin import optimise
+from robeval.models.twin.graph import Graph, opset_of
+from robeval.models.twin.twin import Twin
+
+
+class PlainModel(torch.nn.Module):
+    """The file as an ordinary eager torch model with frozen weights, which is what a peer's user would wrap.
+
+    An int8 file gets straight-through gradients, without which no gradient peer could attack it.
+    """
+
+    def __init__(self, classifier, device="cpu"):
+        super().__init__()
+        runtime = classifier.runtime
+        model = reaching(runtime.model, runtime.taps[-1:], runtime.batch)
+        graph = optimise.fold(Graph(model.graph, opset_of(model), runtime.taps[-1:])).to(torch.device(device))
+        self.twin = Twin(lambda x: graph({runtime.input_name: x})[0], classifier, torch.device(device))
+        self.anchor = torch.nn.Parameter(torch.zeros(1, device=device), requires_grad=False)  # peers look for one
+        self.classes, self.queries = classifier.classes, 0
+        self.eval()
+
+    def forward(self, x):
+        self.queries += len(x)
+        return self.twin(x)
+
+
+def best_batch(model, pixels):
+    """The batch size at which a forward and backward pass, and a forward pass, cost least for each image."""
+
+    def seconds(size):
+        x = pixels[:size].clone().requires_grad_()
+        times = []
+        for _ in range(3):
+            started = time.perf_counter()
+            model(x).sum().backward()
+            with torch.no_grad():
+                model(x).sum().item()
+            times.append(time.perf_counter() - started)
+        return min(times) / len(x)
+
+    return min({min(size, len(pixels)) for size in (4, 8, 16, 32, 64, 128, 256, 512)}, key=seconds)
+
+
+def in_batches(attack, pixels, labels, batch):
+    return torch.cat([attack(x, y) for x, y in zip(pixels.split(batch), labels.split(batch), strict=True)]).detach()
+
+
+def autoattack(model, pixels, labels, threat, batch):
+    from pyautoattack import AutoAttack
+
+    logging.getLogger("auto-attack").setLevel(logging.ERROR)
+    attack = AutoAttack(model, norm=threat.norm.capitalize(), eps=threat.budget, seed=0, device=pixels.device)
+    attack.apgd_targeted.n_target_classes = attack.fab.n_target_classes = min(9, model.classes - 1)
+    return attack.run_standard_evaluation(pixels, labels, batch_size=batch)[0]
+
+
+def torchattacks_descent(model, pixels, labels, threat, batch, steps, random_start):
+    import torchattacks
+
+    attack = torchattacks.PGD(model, threat.budget, threat.budget / 4, steps, random_start)
+    return in_batches(attack, pixels, labels, batch)
+
+
+def foolbox_descent(model, pixels, labels, threat, batch, steps, random_start):
+    import foolbox
+
+    wrapped = foolbox.PyTorchModel(model, bounds=(0, 1), device=pixels.device)
+    attack = foolbox.attacks.LinfPGD(rel_stepsize=0.25, steps=steps, random_start=random_start)
+    return in_batches(lambda x, y: attack.run(wrapped, x, y, epsilon=threat.budget), pixels, labels, batch)
+
+
+def art_descent(model, pixels, labels, threat, batch, steps, random_start):
+    from art.attacks.evasion import ProjectedGradientDescentPyTorch
+    from art.estimators.classification import PyTorchClassifier
+
+    wrapped = PyTorchClassifier(model, torch.nn.CrossEntropyLoss(), pixels.shape[1:], model.classes, clip_values=(0, 1))
+    attack = ProjectedGradientDescentPyTorch(
+        wrapped,
+        eps=threat.budget,
+        eps_step=threat.budget / 4,
+        max_iter=steps,
+        num_random_init=int(random_start),
+        batch_size=batch,
+        verbose=False,
+    )
+    return torch.from_numpy(attack.generate(pixels.numpy(), labels.numpy()))
+
+
+def torchattacks_one_pixel(model, pixels, labels, threat, batch, population, generations):
+    import torchattacks
+
+    np.random.seed(0)
+    attack = torchattacks.OnePixel(model, int(threat.budget), generations, population, inf_batch=batch)
+    return attack(pixels, labels)
