@@ -9,6 +9,8 @@ from robeval.spec.errors import InputError, RobevalError, UntrustworthyError
 
 # onnxruntime reads this as it is imported, and otherwise sends telemetry.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# torch's idle threads otherwise spin for milliseconds, which on a busy machine makes a search many times slower.
+os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
 __version__ = VERSION
 

@@ -179,6 +179,7 @@ def _replay_all(names: list[str], sides: list[Side], runs: list[Run], vault: Pat
                 replay(source, source.folder if source.plan.images else vault / source.folder.name, store, classifier)
             except InputError as error:
                 notes.append(
-                    f"The examples of {source_name} were not replayed on {name}, so small differences may be luck: {error}"
+                    f"The examples of {source_name} were not replayed on {name}, so small differences may be luck: "
+ f"{error}"
                 )
     return notes

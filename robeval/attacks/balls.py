@@ -86,7 +86,7 @@ class Sphere(Ball):
         return torch.linalg.vector_norm(change.flatten(1), dim=1)
 
     def rounded(self, rows: Tensor, x: Tensor) -> Tensor:
-        """Rounding changes the length, so this finds the largest multiple of the change that still fits once rounded."""
+        """Rounding changes the length, so this finds the largest multiple of the change that fits once rounded."""
         clean = self.clean[rows] * 255
         change = x * 255 - clean
         fits = x.new_zeros(len(x))

@@ -21,6 +21,7 @@ class Probe(ABC):
     budget: float
     target: int | None
     has_gradients: bool
+    slack = 0.0  # how far these logits may be from the file's
     standing: Tensor  # which images the judge has not yet seen broken
 
     @abstractmethod
@@ -71,8 +72,8 @@ class Probe(ABC):
         wrong = self.clean_logits[rows].scatter(1, self.labels[rows, None], -torch.inf)
         return wrong.topk(min(most, wrong.shape[1] - 1)).indices
 
-    def tracks_by_rival(self, most: int) -> Tracks:
-        rivals = self.rivals(self.rows, most)
+    def tracks_by_rival(self, most: int, skip: int = 0) -> Tracks:
+        rivals = self.rivals(self.rows, most)[:, skip:]
         return Tracks(self.rows.repeat_interleave(rivals.shape[1]), rivals=rivals.flatten())
 
     def rival_lead(self, logits: Tensor, tracks: Tracks) -> Tensor:

@@ -1,2 +1,116 @@
-def race(probe, level):
-    pass
+"""`auto` on a dense norm. Each wrong class of each image is a track, and only tracks that may still win run on."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robeval.attacks.balls import Ball, ball_of
+from robeval.attacks.descent import descend
+from robeval.attacks.differences import descend_by_differences
+from robeval.attacks.probe import Probe
+from robeval.attacks.square import first_guess, search_squares
+from robeval.attacks.tracks import Tracks, each
+
+
+class Round(NamedTuple):
+    steps: int
+    size: float  # of the first step, in budgets
+    doubt: float = math.inf  # the share of its margin that a track may lack to enter, beyond what its pace promises
+    most: int = 1000  # tracks an image
+    restarts: int = 0  # from random points, for each track that enters
+
+
+class Level(NamedTuple):
+    rounds: tuple[Round, ...]
+    sure: int  # the tracks of each image that run on even if they cannot win: an audit must see how far they get
+    square_steps: int
+    square_width: int
+
+
+_FIRST_ROUNDS = (
+    Round(4, 1, doubt=0),
+    Round(6, 2, doubt=0.06, most=2, restarts=4),
+    Round(10, 2, doubt=0.03, most=3),
+    Round(30, 2, doubt=0.015, most=2, restarts=3),
+    Round(20, 0.3, doubt=0.003, most=4),
+)
+_LEVELS = (
+    Level(_FIRST_ROUNDS, 0, 0, 0),
+    Level((Round(3, 2, restarts=2), Round(7, 2, 0, 6), Round(16, 2, 0.03, 2)), 1, 6, 32),
+    Level((Round(4, 2, restarts=9), Round(12, 2, 0.1, 20), Round(40, 2, 0.05, 5)), 2, 40, 32),
+    Level((Round(20, 2, restarts=3), Round(80, 2)), 1, 500, 8),
+)
+_RIVALS = 9
+_PACE = 2  # a track may yet gain so many times what its last round did
+_DECAY = 0.3
+_BLIND_LEVEL = 2  # without gradients, the squares start with this level's queries
+
+
+def race(probe: Probe, level: int) -> None:
+    ball, plan = ball_of(probe), _LEVELS[level]
+    if probe.has_gradients:
+        leaders = _race_gradients(ball, plan)
+    else:
+        leaders, plan = descend_by_differences(ball, 2 + 2 * level), _LEVELS[min(_BLIND_LEVEL + level, 3)]
+    if plan.square_steps and len(leaders):
+        _search_squares(ball, leaders, plan)
+
+
+def _race_gradients(ball: Ball, plan: Level) -> Tracks:
+    """Gives each survivor's best track, at the levels that are `sure` of one."""
+    probe = ball.probe
+    # Most images that fall at all fall at once to their nearest rival.
+    nearest = _open(ball, probe.tracks_by_rival(1), 2)
+    tracks = nearest + _open(ball, probe.tracks_by_rival(_RIVALS, skip=1), 1)
+    for following in plan.rounds:
+        promise = tracks.lead + _PACE * (tracks.lead - tracks.before) + following.doubt * tracks.margin
+        entering = ~(promise < -probe.slack) | tracks.best_of_each_image(tracks.lead, plan.sure)
+        tracks.keep(entering & tracks.best_of_each_image(tracks.lead, following.most))
+        tracks += _restarted(ball, tracks, following.restarts)
+        _descend(ball, tracks, following)
+    return tracks[tracks.best_of_each_image(probe.lead(tracks.logits, tracks.rows))]
+
+
+def _open(ball: Ball, tracks: Tracks, steps: int) -> Tracks:
+    tracks.x, tracks.logits = ball.clean[tracks.rows], ball.probe.clean_logits[tracks.rows]
+    tracks.momentum = torch.zeros_like(tracks.x)
+    tracks.lead = ball.probe.rival_lead(tracks.logits, tracks)
+    tracks.margin = -tracks.lead
+    _descend(ball, tracks, Round(steps, 2))
+    return tracks
+
+
+def _restarted(ball: Ball, tracks: Tracks, times: int) -> Tracks:
+    """A network has many local optima, which on ordinary models differ by several hundredths of the margin."""
+    fresh = tracks.repeat(times)[:]
+    fresh.x, fresh.momentum = ball.random_point(fresh.rows), torch.zeros_like(fresh.x)
+    fresh.lead = -fresh.margin
+    return fresh
+
+
+def _descend(ball: Ball, tracks: Tracks, plan: Round) -> None:
+    """With momentum, and steps that shrink along a cosine."""
+    probe, tracks.before = ball.probe, tracks.lead
+
+    def move(t: Tracks, gradient: Tensor, step: int) -> Tensor:
+        t.lead = torch.fmax(t.lead, probe.rival_lead(t.logits, t))
+        gradient = ball.usable(gradient, t.x) if probe.norm == "l2" else gradient
+        length = torch.linalg.vector_norm(gradient.flatten(1), dim=1).clamp_(min=1e-30)
+        t.momentum.mul_(_DECAY).addcdiv_(gradient, each(length, gradient))
+        stride = plan.size * ball.radius * (1 + math.cos(math.pi * step / plan.steps)) / 2
+        return t.x.add_(ball.direction(t.momentum), alpha=stride)
+
+    descend(ball, tracks, probe.rival_lead, plan.steps, move)
+    tracks.lead = torch.fmax(tracks.lead, probe.rival_lead(tracks.logits, tracks))
+
+
+def _search_squares(ball: Ball, leaders: Tracks, plan: Level) -> None:
+    """From the best point so far, or from the Square attack's own start where gradients have led nowhere better."""
+    probe, rows = ball.probe, leaders.rows
+    guess = first_guess(ball, rows)
+    better = probe.lead(probe.logits(rows, guess), rows) > probe.lead(leaders.logits, rows)
+    tracks = Tracks(rows, x=torch.where(each(better, guess), guess, leaders.x))
+    search_squares(ball, tracks, np.geomspace(0.1, 0.002, plan.square_steps).tolist(), plan.square_width)

@@ -26,6 +26,9 @@ class Tracks:
     def __getitem__(self, index: Any) -> "Tracks":
         return Tracks(**{name: values[index] for name, values in vars(self).items()})
 
+    def __add__(self, other: "Tracks") -> "Tracks":
+        return Tracks(**{name: torch.cat([values, getattr(other, name)]) for name, values in vars(self).items()})
+
     def keep(self, mask: Tensor) -> None:
         if not mask.all():
             kept = mask.nonzero()[:, 0]

@@ -27,6 +27,18 @@ def require_repeatable(classifier: Classifier, pixels: np.ndarray) -> None:
         raise UntrustworthyError(f"The model's output for an image depends on the rest of its batch. {_TRAINING_MODE}")
 
 
+def of_processor(classifier: Classifier, pixels: np.ndarray) -> list[Check]:
+    runtime, inputs = classifier.runtime, classifier.inputs(pixels)
+    if same_scores(runtime.exact(inputs), runtime.quick(inputs, beneath=True), 0.05):
+        return []
+    cause = (
+        "onnxruntime's int8 sums overflow on this processor (x86 without VNNI). The figures are what the model does "
+        "here, and it behaves differently on others."
+    )
+    remedy = "Measure on the kind of processor that you ship on, or quantise with reduce_range=True."
+    return [Check("int8-overflow", cause, remedy)]
+
+
 def near_chance(labels: np.ndarray, predictions: np.ndarray, classes: int) -> bool:
     """By the mean recall, so that always naming the commonest class counts as chance."""
     recall = np.mean([np.mean(predictions[labels == label] == label) for label in np.unique(labels)])

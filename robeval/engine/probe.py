@@ -31,7 +31,7 @@ class JudgedProbe(Probe):
         self.searcher, self.threat, self.target, self.advance = searcher, threat, target, advance
         self.norm, self.budget, self.has_gradients = threat.norm, threat.budget, searcher.twin is not None
         self.findings: dict[int, Finding] = {}
-        self.share = 0.0
+        self.share, self.slack = 0.0, searcher.slack
 
         # The judge keeps its own copies, which no attack can reach through the tensors.
         self._judge: Callable[[np.ndarray, np.ndarray], dict[int, Finding]] = lambda rows, inputs: judge(
@@ -89,7 +89,7 @@ class JudgedProbe(Probe):
         lead = self.lead(logits, rows).nan_to_num(-torch.inf)
         if in_budget:
             self._best_lead.scatter_reduce_(0, rows, lead, "amax")
-        promising = ((lead >= -self.searcher.slack) & self.standing[rows]).nonzero()[:, 0]
+        promising = ((lead >= -self.slack) & self.standing[rows]).nonzero()[:, 0]
         if not len(promising):
             return
         promising = promising[Tracks(rows[promising]).best_of_each_image(lead[promising])]
@@ -101,5 +101,5 @@ class JudgedProbe(Probe):
         if self.share > _LATE:
             self._count("late", fallen)
         if in_budget:
-            fooled_twin = rows[promising[lead[promising] > self.searcher.slack]]
+            fooled_twin = rows[promising[lead[promising] > self.slack]]
             self._count("denied", fooled_twin[self.standing[fooled_twin]])

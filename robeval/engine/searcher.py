@@ -1,5 +1,6 @@
 """The fastest ways to logits and to gradients, for a search."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -24,30 +25,36 @@ class Searcher:
             self.twin = build_twin(classifier, trial_pixels, self.device)
         except NoTwinError as error:
             self.why_no_twin, self.device = str(error), torch.device("cpu")
-        self.slack = self.twin.slack if self.twin else 0.0
-        self.batch = 2 * best_batch(classifier.shape.values)
+        self.batch = 2 << round(math.log2(best_batch(classifier.shape.values)))
         if self.twin and self.device.type == "cuda":
             self.batch = _batch_that_fits(self.twin, trial_pixels)
         # On a CPU, onnxruntime's forward pass is the faster, as long as it can take whole batches.
         self._forward_on_twin = self.device.type != "cpu" or not classifier.runtime.quick_is_batched
+        # A twin that rounds differently from the file gives only the direction, and the file says how far it led.
+        self._logits_from_file = bool(self.twin and not self.twin.is_exact and self.device.type == "cpu")
+        self._forward_on_twin &= not self._logits_from_file
+        self.slack = self.twin.slack if self.twin and not self._logits_from_file else 0.0
 
     def logits(self, x: Tensor) -> Tensor:
-        if (twin := self.twin) is None or not self._forward_on_twin:
+        if self.twin is None or not self._forward_on_twin:
             return torch.from_numpy(self.classifier.logits(x.numpy()))
         with torch.no_grad():
-            return self._in_batches(len(x), lambda part: (twin(x[part]),))[0]
+            return self._in_batches(len(x), lambda part: (self._run(x[part]),))[0]
 
     def gradient(self, x: Tensor, loss: Callable[[Tensor, slice], Tensor]) -> tuple[Tensor, Tensor]:
-        twin = self.twin
-        assert twin is not None
-
         def differentiate(part: slice) -> tuple[Tensor, Tensor]:
             with torch.enable_grad():
-                logits = twin(inputs := x[part].detach().requires_grad_())
+                logits = self._run(inputs := x[part].detach().requires_grad_())
                 return logits.detach(), torch.autograd.grad(loss(logits, part).sum(), inputs)[0]
 
         logits, gradient = self._in_batches(len(x), differentiate)
-        return logits, gradient.contiguous()
+        return self.logits(x) if self._logits_from_file else logits, gradient.contiguous()
+
+    def _run(self, x: Tensor) -> Tensor:
+        """torch compiles its kernels again for each new batch size, so small images are padded to a few sizes."""
+        assert self.twin is not None
+        spare = -len(x) % max(4, 1 << max(0, len(x).bit_length() - 3)) if self.batch >= 32 and len(x) > 1 else 0
+        return self.twin(torch.cat([x, x.detach()[:1].expand(spare, -1, -1, -1)]))[: len(x)] if spare else self.twin(x)
 
     def _in_batches(self, count: int, run: Callable[[slice], tuple[Tensor, ...]]) -> list[Tensor]:
         results, start = [], 0

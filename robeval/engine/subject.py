@@ -154,6 +154,7 @@ def _settle_preprocessing(subject: Subject, settings: Settings, earlier: Preproc
     subject.preprocessing, subject.classifier = found, replace(classifier, recipe=found.recipe)
     classifier.runtime.confirm_quick(subject.classifier.inputs(few))
 
+    subject.checks += checks.of_processor(subject.classifier, few)
     if labels is not None:
         truth = labels[trial.indices]
         failing = checks.near_chance(truth, trial.predictions(found.recipe), classifier.classes)

@@ -78,6 +78,12 @@ class OnnxRuntime(Runtime):
         fixed = None if self.quick_is_batched else self.batch
         return in_batches(lambda batch: self._copy.run(tap, self._feed(batch))[0], inputs, fixed)
 
+    def exact(self, inputs: np.ndarray) -> np.ndarray:
+        if not self.is_quantised:
+            return super().exact(inputs)
+        session = open_session(onnx_graph.reaching(self.model, self.taps, None), self.provider, exact_int8=True)
+        return in_batches(lambda batch: session.run(self.taps[-1:], self._feed(batch))[0], inputs, self.batch)
+
     def confirm_quick(self, inputs: np.ndarray) -> None:
         if self.batch is None or not self.quick_is_batched:
             return

@@ -13,11 +13,13 @@ _CUDA_FIX = 'pip uninstall -y onnxruntime && pip install "onnxruntime-gpu[cuda,c
 ort.set_default_logger_severity(4)  # faults reach the user as exceptions
 
 
-def open_session(model: onnx.ModelProto, provider: str) -> ort.InferenceSession:
+def open_session(model: onnx.ModelProto, provider: str, exact_int8: bool = False) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = _threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or its idle threads starve torch's
+    # By default, onnxruntime's int8 sums overflow on x86 processors without VNNI.
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact_int8)))
     providers: list[object] = [_CPU]
     if provider != "cpu" and _CUDA in ort.get_available_providers():
         ort.preload_dlls()

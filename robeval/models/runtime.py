@@ -49,5 +49,9 @@ class Runtime(ABC):
     def networks(self, device: Any) -> Iterator[Network]:
         """Differentiable candidates for `quick(beneath=True)`, fastest first."""
 
+    def exact(self, inputs: np.ndarray) -> np.ndarray:
+        """`quick(beneath=True)` as the file defines it, even where this processor's kernels stray from that."""
+        return self.quick(inputs, beneath=True)
+
     def confirm_quick(self, inputs: np.ndarray) -> None:  # noqa: B027
         """Gives up any shortcut that differs from the file on these inputs."""

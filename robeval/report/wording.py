@@ -49,7 +49,7 @@ def findings(run: Run) -> list[str]:
         else:
             area = Metric("interference_area")
             sentences.append(
-                f"{blends} a third class wins somewhere on {(pairs['interference_share'] > 0).mean():.0%} of the pairs. "
+                f"{blends} a third class wins on {(pairs['interference_share'] > 0).mean():.0%} of the pairs. "
                 f"The interference area is {area.show_estimate(estimates[area])}, on a scale where 0 is ideal and 100 "
                 "the worst."
             )

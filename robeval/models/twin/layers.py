@@ -57,6 +57,9 @@ def torch_pads(before: list[int], after: list[int]) -> list[int]:
 @operator("Conv")
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None, group: int = 1, **geometry: Any) -> Tensor:
     window = Window(x, **{"kernel_shape": list(weight.shape[2:]), **geometry})
+    if x.shape[1:] == weight.shape[1:] and not any(window.before + window.after):  # a dense layer in disguise
+        dense = F.linear(x.movedim(1, -1).flatten(1), weight.movedim(1, -1).flatten(1), bias)
+        return dense.reshape(*dense.shape, *[1] * window.rank)
     x, padding = (x, window.before) if window.is_symmetric else (window.pad(x, 0), [0] * window.rank)
     convolve = (F.conv1d, F.conv2d, F.conv3d)[window.rank - 1]
     return convolve(x, weight, bias, window.strides, padding, window.dilations, group)

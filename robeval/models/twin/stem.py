@@ -1,4 +1,4 @@
-"""A faster gradient for the convolution that reads the image.
+"""A faster gradient for a strided convolution that reads the image.
 
 Training never needs that gradient, so CPU kernels are not tuned for it: with 1 or 3 input channels they leave most
 vector lanes empty. A stride-s convolution's gradient is also a plain convolution that gives each s × s block of the
@@ -26,7 +26,7 @@ def speed_up_stem(graph: Graph) -> None:
         geometry: dict[str, Any] = {"kernel_shape": list(weight.shape[2:]), **step.function.keywords}
         strides = set(geometry.get("strides", [1]))
         plain = geometry.pop("group", 1) == 1 and set(geometry.get("dilations", [1])) == {1} and len(strides) == 1
-        if plain and max(weight.shape[2:]) <= 7 * max(strides):  # a wider kernel is a dense layer in disguise
+        if plain and max(strides) > 1:
             step.function = partial(_Stem.apply, step.function, _block_weights(weight, strides.pop()), geometry)
 
 

@@ -17,7 +17,7 @@ USABLE = 0.1  # int8 and float16 files round differently from the twin; the judg
 class Twin(torch.nn.Module):
     """Pixels in, search logits out."""
 
-    disagreement = 0.0
+    disagreement, is_exact = 0.0, True
     slack = 0.0  # how near the boundary the twin must be for the original to be perhaps past it
 
     def __init__(self, network: Network, classifier: Classifier, device: torch.device) -> None:
@@ -46,12 +46,13 @@ def choose_device(wanted: str) -> torch.device:
 
 def build_twin(classifier: Classifier, pixels: np.ndarray, device: torch.device) -> Twin:
     """The first candidate that matches the original on these images, else the nearest usable one."""
-    expected = classifier.logits(pixels)
+    expected = classifier.search_logits(classifier.runtime.exact(classifier.inputs(pixels)), np)
+    actual = classifier.logits(pixels)
     twins, reason = [], ""
     for network in classifier.runtime.networks(device):
         twin = Twin(network, classifier, device)
         try:
-            _measure(twin, torch.from_numpy(pixels).to(device), expected)
+            _measure(twin, torch.from_numpy(pixels).to(device), expected, actual)
         except NoTwinError as error:
             reason = str(error)
         except Exception as error:  # whatever a torch model raises
@@ -68,7 +69,7 @@ def build_twin(classifier: Classifier, pixels: np.ndarray, device: torch.device)
     return best
 
 
-def _measure(twin: Twin, pixels: Tensor, expected: np.ndarray) -> None:
+def _measure(twin: Twin, pixels: Tensor, expected: np.ndarray, actual: np.ndarray) -> None:
     parts = []
     # Batches shrink as images fall, so the twin must be right at more than one size.
     for batch in (pixels[:1], *pixels[1:].split(5)):
@@ -78,7 +79,10 @@ def _measure(twin: Twin, pixels: Tensor, expected: np.ndarray) -> None:
                 raise NoTwinError("its operators give no gradient (it may be quantised or optimised for inference)")
             torch.autograd.grad(logits.sum(), batch)
             parts.append(logits.detach().cpu().numpy())
-    errors = np.concatenate(parts) - expected
-    error = float(np.nan_to_num(np.ptp(errors, axis=1).max(), nan=1e30))
-    twin.disagreement = error / max(float(np.ptp(expected, axis=1).max()), 1e-12)
-    twin.slack = error
+
+    def error(truth: np.ndarray) -> float:
+        return float(np.nan_to_num(np.ptp(np.concatenate(parts) - truth, axis=1).max(), nan=1e30))
+
+    logit_range = max(float(np.ptp(expected, axis=1).max()), 1e-12)
+    twin.disagreement, twin.slack = error(expected) / logit_range, error(actual)
+    twin.is_exact = twin.slack < EXACT * logit_range

@@ -1,0 +1,57 @@
+"""Descent for a model without gradients: they are estimated by nudging one cell of a grid at a time."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from robeval.attacks.balls import Ball
+from robeval.attacks.probe import Probe
+from robeval.attacks.tracks import Tracks, each
+
+_MOST_CELLS = 1024
+_NUDGE = 8 / 255  # large enough to cross the steps of a tree or of a quantised input
+_VALUES_AT_ONCE = 2_000_000
+
+
+def descend_by_differences(ball: Ball, steps: int) -> Tracks:
+    """Leaves the survivors at their last point, with its logits."""
+    probe, cells = ball.probe, _grid(ball.clean)
+    tracks = Tracks(probe.rows, x=ball.clean[probe.rows], logits=probe.clean_logits[probe.rows])
+    for step in probe.steps(steps, tracks):
+        gradient = torch.stack([_gradient(ball, tracks[place : place + 1], cells) for place in range(len(tracks))])
+        stride = 2 * ball.radius * (1 - step / steps) ** 2
+        tracks.x = ball.project(tracks.rows, tracks.x + stride * ball.direction(ball.usable(gradient, tracks.x)))
+        tracks.logits = probe.logits(tracks.rows, tracks.x)
+    tracks.keep(probe.standing[tracks.rows])
+    return tracks
+
+
+def _grid(images: Tensor) -> Tensor:
+    """The number of each value's cell."""
+    channels, height, width = images.shape[1:]
+    side = math.ceil(math.sqrt(images[0].numel() / _MOST_CELLS))
+    down, across = -(-height // side), -(-width // side)
+    numbers = torch.arange(channels * down * across).view(channels, down, across)
+    return numbers.repeat_interleave(side, 1).repeat_interleave(side, 2)[:, :height, :width]
+
+
+def _gradient(ball: Ball, track: Tracks, cells: Tensor) -> Tensor:
+    """Of the lead of the rival that a linear model would let win most easily. One set of nudges shows every rival."""
+    probe = ball.probe
+    brightness = torch.bincount(cells.flatten(), track.x.flatten() - 0.5)
+    nudges = torch.where(brightness > 0, -_NUDGE, _NUDGE).float()
+    logits = [
+        _nudged_logits(probe, track, (cells == each(some, track.x)) * each(nudges[some], track.x))
+        for some in torch.arange(len(nudges)).split(max(1, _VALUES_AT_ONCE // cells.numel()))
+    ]
+    slopes = (torch.cat(logits) - track.logits).nan_to_num(0, 0, 0) / (nudges * cells.flatten().bincount())[:, None]
+    rivals, label = probe.rivals(track.rows, 9)[0], probe.labels[track.rows]
+    gradients = (slopes[:, rivals] - slopes[:, label]).T[:, cells]
+    rows = track.rows.expand(len(rivals))
+    ahead = ball.project(rows, track.x + 2 * ball.radius * ball.direction(ball.usable(gradients, track.x)))
+    return gradients[(track.logits[0, rivals] + (gradients * (ahead - track.x)).sum((1, 2, 3))).argmax()]
+
+
+def _nudged_logits(probe: Probe, track: Tracks, changes: Tensor) -> Tensor:
+    return probe.logits(track.rows.expand(len(changes)), (track.x + changes).clamp(0, 1), in_budget=False)
