@@ -33,7 +33,9 @@ def clean_colours(probe: Probe, rows: Tensor, places: Tensor) -> Tensor:
     return probe.clean.flatten(2).mT[rows[:, None], places]
 
 
-def corners(probe: Probe) -> Tensor:
-    """(2^channels, channels): the corners of the colour cube."""
-    bits = torch.arange(probe.clean.shape[1], device=probe.clean.device)
-    return ((torch.arange(2 ** len(bits), device=bits.device)[:, None] >> bits) & 1).float()
+def corners(probe: Probe, most: int = 256) -> Tensor:
+    """(colours, channels): the corners of the colour cube, or with very many channels an even choice of them."""
+    channels = probe.clean.shape[1]
+    count = min(2**channels, most)
+    numbers = [place * (2**channels - 1) // (count - 1) for place in range(count)]
+    return probe.clean.new_tensor([[number >> bit & 1 for bit in range(channels)] for number in numbers])

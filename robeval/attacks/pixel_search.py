@@ -1,2 +1,138 @@
-def search_pixels(probe, level):
-    pass
+"""`auto` on a pixel budget. Each step lifts a track's weakest pixel, and tries it in the likeliest other places."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from robeval.attacks.climbing import accept_best
+from robeval.attacks.hunches import Hunches
+from robeval.attacks.painting import clean_colours, painted, painted_logits, pixel_budget
+from robeval.attacks.probe import Probe
+from robeval.attacks.tracks import Tracks
+
+
+class Round(NamedTuple):
+    steps: int
+    width: int  # tries a step
+    closed: float = -math.inf  # the share of its margin that a track must have closed to enter
+    most: int = 9  # tracks an image
+    parts: int = 20  # a step lifts one in so many of the pixels, rounded up
+    kicks: int = 0  # copies of each track that enters, with some of their pixels thrown away
+
+
+# The rounds of each level. Only late rounds prune by the margin: a robust model's gives way late, or not at all.
+_ONE_PIXEL = (
+    (Round(2, 8), Round(5, 28), Round(6, 32, 0.22), Round(8, 48, 0.42), Round(10, 64, 0.65)),
+    (Round(10, 64), Round(12, 96, 0.6)),
+    (Round(40, 128),),
+    (Round(160, 128),),
+)
+_MORE_PIXELS = (
+    (Round(4, 4, most=3, parts=4), Round(6, 12, 0.15, 2), Round(7, 20, 0.5, 2), Round(5, 16, 0.75, 1, kicks=2), Round(8, 32, 0.75, 1)),
+    (Round(5, 8, most=6, parts=5), Round(6, 20, most=3), Round(6, 20, most=1, kicks=3), Round(10, 40, 0.3, 1)),
+    (Round(5, 16, parts=5), Round(10, 24, most=4), *[Round(8, 24, most=2, kicks=4)] * 3, Round(24, 40, most=2)),
+    (Round(5, 32, parts=5), Round(20, 32), *[Round(12, 32, most=3, kicks=3)] * 4, Round(40, 48, most=2)),
+)
+_RIVALS = 9
+_THROWN = 0.5  # the share of its pixels that a kick throws
+_AGEING = 0.85  # of a pixel's worth, each step, so that the strong ones are lifted too in time
+
+
+def search_pixels(probe: Probe, level: int) -> None:
+    hunches = Hunches(probe)
+    tracks = _empty(hunches, probe.tracks_by_rival(1))
+    if pixel_budget(probe) > 1:
+        # Most images that fall at all fall at once to their nearest rival.
+        _run(hunches, tracks, Round(3, 3, parts=3))
+        others = _empty(hunches, probe.tracks_by_rival(_RIVALS, skip=1))
+        _run(hunches, others, Round(1, 1, parts=1))
+        tracks += others
+    for plan in (_MORE_PIXELS if pixel_budget(probe) > 1 else _ONE_PIXEL)[level]:
+        near = tracks.score >= (plan.closed - 1) * tracks.margin
+        tracks.keep(near & tracks.best_of_each_image(tracks.score, plan.most))
+        tracks += _kicked(hunches, tracks, plan.kicks)
+        _run(hunches, tracks, plan)
+
+
+def _score(probe: Probe, logits: Tensor, tracks: Tracks) -> Tensor:
+    """One pixel needs no plan, so one track serves every rival."""
+    return probe.rival_lead(logits, tracks) if pixel_budget(probe) > 1 else probe.lead(logits, tracks.rows)
+
+
+def _empty(hunches: Hunches, tracks: Tracks) -> Tracks:
+    """Each pixel starts in the image's own colour, worth nothing."""
+    probe = hunches.probe
+    tracks.places = probe.random(tracks.rows, hunches.area).topk(pixel_budget(probe)).indices
+    tracks.colours = clean_colours(probe, tracks.rows, tracks.places)
+    tracks.worth = torch.zeros_like(tracks.places, dtype=torch.float32)
+    tracks.score = tracks.base = _score(probe, probe.clean_logits[tracks.rows], tracks)
+    tracks.margin = -tracks.score
+    hunches.begin(tracks)
+    return tracks
+
+
+def _kicked(hunches: Hunches, tracks: Tracks, times: int) -> Tracks:
+    """Moving one pixel at a time cannot leave a local optimum."""
+    probe, copies = hunches.probe, tracks.repeat(times)[:]
+    thrown = probe.random(copies.rows, copies.places.shape[1]) < _THROWN
+    landing = probe.integers(copies.rows, hunches.area, copies.places.shape[1])
+    copies.places = torch.where(thrown, landing, copies.places)
+    copies.colours = torch.where(thrown[..., None], clean_colours(probe, copies.rows, landing), copies.colours)
+    copies.worth = torch.where(thrown, 0, copies.worth)
+    copies.score = torch.full_like(copies.score, -torch.inf)
+    hunches.begin(copies)
+    return copies
+
+
+def _run(hunches: Hunches, tracks: Tracks, plan: Round) -> None:
+    probe, pixels = hunches.probe, tracks.places.shape[1]
+    lifted = -(-pixels // plan.parts)
+    width = max(1, min(plan.width, hunches.area - pixels + lifted) // lifted)
+    for _ in probe.steps(plan.steps, tracks):
+        rest = _lift(tracks, lifted)
+        if pixels > 1 or not tracks.prior.any():
+            _look(hunches, tracks, rest)
+        _try_places(hunches, tracks, rest, width)
+        if pixels == 1:
+            tracks.keep(tracks.fresh.amax((1, 2)) > 0)
+
+
+def _lift(tracks: Tracks, count: int) -> Tracks:
+    """Moves the weakest pixels to the front, and gives the tracks without them."""
+    tracks.worth, order = (_AGEING * tracks.worth).sort(dim=1, stable=True)
+    tracks.places = tracks.places.gather(1, order)
+    tracks.colours = tracks.colours.take_along_dim(order[..., None], 1)
+    return Tracks(tracks.rows, rivals=tracks.rivals, places=tracks.places[:, count:], colours=tracks.colours[:, count:])
+
+
+def _look(hunches: Hunches, tracks: Tracks, rest: Tracks) -> None:
+    probe, gradient = hunches.probe, None
+    x = painted(probe, rest)
+    if probe.has_gradients:
+        logits, gradient = probe.gradient(rest, x, partial(_score, probe))
+    else:
+        logits = probe.logits(rest.rows, x)
+    tracks.base = _score(probe, logits, rest)
+    hunches.renew(tracks, x, gradient)
+
+
+def _try_places(hunches: Hunches, tracks: Tracks, rest: Tracks, width: int) -> None:
+    probe, lifted = hunches.probe, tracks.places.shape[1] - rest.places.shape[1]
+    places, shades = hunches.best(tracks, rest.places, width * lifted)
+
+    def score(tries: Tracks) -> Tensor:
+        scores = _score(probe, painted_logits(probe, tries), tries).nan_to_num(-torch.inf)
+        gains = (scores.view(-1, width) - tracks.base[:, None]) / lifted
+        hunches.learn(tracks, places, shades, gains.repeat_interleave(lifted, 1))
+        return scores
+
+    kept = rest.repeat(width)
+    proposals = {
+        "places": torch.cat([places.view(-1, lifted), kept.places], 1),
+        "colours": torch.cat([hunches.palette[shades.view(-1, lifted)], kept.colours], 1),
+    }
+    accept_best(tracks, proposals, score)
+    tracks.worth[:, :lifted] = ((tracks.score - tracks.base) / lifted).maximum(tracks.margin / 1000)[:, None]

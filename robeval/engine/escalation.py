@@ -3,7 +3,8 @@
 Level 0 is a cheap search of every image. The next level audits it on a few survivors: those nearest the boundary, and
 a seeded sample of the rest. How much more of their margin the audit closes is how far the level below can be wrong, so
 every survivor within that reach of the boundary is searched at the higher level too, which may widen the reach again.
-A level that gained much is audited in turn. One that gained little passes on only the images that it nearly broke.
+And each image that breaks brings in the next nearest few. A level that achieved much is audited in turn; one that
+achieved little passes on only the images that it nearly broke.
 
 It depends on the images' facts alone, never on shards, workers or time.
 """
@@ -20,39 +21,45 @@ Pass = Callable[[int, np.ndarray, str], np.ndarray]
 
 
 class Audit(NamedTuple):
-    alarm: float  # the gain of the level below that calls for this audit
-    nearest: float  # the share of the survivors audited for being nearest the boundary
-    sampled: float  # and the share sampled from the rest
-    safety: float  # the reach, as a multiple of the largest gain seen
-    nearly: float  # an image is nearly broken within this multiple of the gain of the level below
+    nearest: float  # images audited for being nearest the boundary, of 100 survivors; it grows as their square root
+    sampled: float  # likewise, images sampled from the rest
+    reach: float  # as a multiple of the largest gain seen
+    nearly: float = 0  # an image is nearly broken within this multiple of the gain of the level below
+    alarming_gain: float = math.inf  # either of these calls for the next level's audit
+    alarming_share: float = 0.08  # of the survivors, broken
 
 
-_AUDITS = {1: Audit(0, 0.03, 0.02, 1.5, 0), 2: Audit(0.1, 0.02, 0.005, 1.25, 0.5), 3: Audit(0.2, 0.005, 0, 1, 0.1)}
+# For levels 1 to 3. A few-pixel search is a matter of luck, so one large gain there alarms nobody.
+_DENSE = (Audit(3, 2, 1.5, 0, 0.1), Audit(2, 0.5, 1.25, 0.5, 0.2), Audit(0.5, 0, 1, 0.1))
+_SPARSE = (Audit(5, 3, 0.8), Audit(20, 0, 0, 0.05, alarming_share=0.25), Audit(2, 0, 0))
+_FEWEST_ALARMING = 4  # images broken
+_FOLLOWERS = 3
 _LEFT_ON_PURPOSE = 0.1  # of the gap to the boundary: a level stops early on what cannot win, which is no fault
 
 
-def escalate(search: Pass, images: np.ndarray, lots: np.ndarray, effort: str) -> None:
+def escalate(search: Pass, images: np.ndarray, lots: np.ndarray, norm: str, effort: str) -> None:
     """`lots` orders the images for sampling."""
-    closed, gain = search(0, images, "every image"), 0.0
-    for level, audit in _AUDITS.items() if effort != "quick" else ():
-        before, waiting = closed.copy(), closed < BROKEN
-        chosen, reason = waiting & (closed + audit.nearly * gain > 1), "nearly broken"
+    closed, gain, alarmed = search(0, images, "every image"), 0.0, True
+    for level, audit in enumerate(() if effort == "quick" else _SPARSE if norm == "pixels" else _DENSE, 1):
+        before, survivors = closed.copy(), np.lexsort((lots, -closed))[np.sum(closed == BROKEN) :]
+        chosen, reason = survivors[closed[survivors] + audit.nearly * gain > 1], "nearly broken"
         if effort == "thorough":
-            chosen, reason = waiting.copy(), effort
-        elif gain >= audit.alarm:
-            chosen, reason = chosen | _audited(closed, lots, audit), "audit"
-        gain = 0.0
-        while chosen.any():
+            chosen, reason = survivors, effort
+        elif alarmed:
+            chosen, reason = np.union1d(chosen, _audited(survivors, lots, audit)), "audit"
+        waiting, gain = survivors, 0.0
+        while len(chosen := np.sort(chosen)):
             closed[chosen] = np.maximum(closed[chosen], search(level, images[chosen], reason))
-            waiting &= ~chosen
+            waiting = waiting[~np.isin(waiting, chosen)]
             gain = max(gain, (closed.clip(max=1) - before - _LEFT_ON_PURPOSE * (1 - before))[chosen].max())
-            reach = audit.safety * gain
-            chosen, reason = waiting & (before + reach > 1), f"within {reach:.0%} of the boundary"
+            within_reach = np.sum(before[waiting] + audit.reach * gain > 1)
+            chosen, reason = waiting[: max(within_reach, _FOLLOWERS * np.sum(closed[chosen] == BROKEN))], "within reach"
+        broken = np.sum(closed[survivors] == BROKEN)
+        alarmed = gain > audit.alarming_gain or broken >= max(_FEWEST_ALARMING, audit.alarming_share * len(survivors))
 
 
-def _audited(closed: np.ndarray, lots: np.ndarray, audit: Audit) -> np.ndarray:
-    survivors = np.flatnonzero(closed < BROKEN)
-    by_nearness = survivors[np.lexsort((lots[survivors], -closed[survivors]))]
-    nearest, rest = np.split(by_nearness, [math.ceil(audit.nearest * len(survivors))])
-    sampled = rest[lots[rest].argsort()[: math.ceil(audit.sampled * len(survivors))]]
-    return np.isin(np.arange(len(closed)), np.concatenate([nearest, sampled]))
+def _audited(survivors: np.ndarray, lots: np.ndarray, audit: Audit) -> np.ndarray:
+    """`survivors` come nearest first."""
+    scale = math.sqrt(len(survivors) / 100)
+    nearest, rest = np.split(survivors, [math.ceil(audit.nearest * scale)])
+    return np.concatenate([nearest, rest[lots[rest].argsort()[: math.ceil(audit.sampled * scale)]]])

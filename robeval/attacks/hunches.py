@@ -1,0 +1,74 @@
+"""Which pixel to try next, and in which colour.
+
+A gradient says little about a change as large as a whole pixel's. So a track also remembers what each try gained, and
+expects the like of its neighbours and of other colours in the same place. Its maps are (tracks, colours, places):
+`prior` is what the gradient promises, `hope` the best gain seen nearby, and `fresh` falls to 0 where a try was made.
+"""
+
+import torch
+from torch import Tensor
+
+from robeval.attacks.painting import corners
+from robeval.attacks.probe import Probe
+from robeval.attacks.tracks import Tracks
+
+_MOST_COLOURS = 16
+_HOPE, _LUCK = 0.6, 0.4  # their weights beside the prior's 1
+_SENSITIVITY = 0.4  # the weight of a place's gradient in any direction, beside that towards the colour
+_SECOND_RING = 0.6  # the share of a gain that is expected two places away
+_FORGETTING = 0.05  # each time the other pixels may have moved
+
+
+class Hunches:
+    def __init__(self, probe: Probe) -> None:
+        self.probe, self.palette = probe, corners(probe, _MOST_COLOURS)
+        self.height, self.width = probe.clean.shape[2:]
+        self.area = self.height * self.width
+        offsets = torch.arange(-2, 3, device=probe.clean.device)
+        self.down, self.across = torch.cartesian_prod(offsets, offsets).T
+        self.likeness = torch.where(torch.maximum(self.down.abs(), self.across.abs()) < 2, 1, _SECOND_RING)
+
+    def begin(self, tracks: Tracks) -> None:
+        tracks.fresh = self._contrast(self.probe.clean[tracks.rows]).gt_(0.002)
+        tracks.hope, tracks.prior = torch.zeros_like(tracks.fresh), torch.zeros_like(tracks.fresh)
+
+    def renew(self, tracks: Tracks, x: Tensor, gradient: Tensor | None) -> None:
+        """For the image `x`, which holds the track's other pixels."""
+        promise = self._contrast(x)
+        if gradient is not None:
+            sensitivity = torch.nn.functional.avg_pool2d(gradient.square().sum(1, keepdim=True).sqrt_(), 3, 1, 1)
+            gain = (self.palette @ gradient.flatten(2)).sub_((gradient * x).flatten(2).sum(1, keepdim=True))
+            promise = gain.clamp_(min=0).addcmul_(promise, sensitivity.flatten(2), value=_SENSITIVITY)
+        tracks.prior = promise.div_(_peak(promise)).add_(self.probe.random(tracks.rows, 1, self.area), alpha=_LUCK)
+        if tracks.places.shape[1] > 1:
+            tracks.hope.mul_(1 - _FORGETTING)
+            tracks.fresh.mul_(1 - _FORGETTING).add_(_FORGETTING)
+
+    def best(self, tracks: Tracks, taken: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Different places, the likeliest first, each with its colour's number."""
+        hope = tracks.hope / _peak(tracks.hope)
+        priority = tracks.prior.addcmul(hope, hope, value=_HOPE).mul_(tracks.fresh)
+        places = priority.amax(1).scatter_(1, taken, -1).topk(count).indices
+        return places, priority.gather(2, self._in_every_colour(places)).argmax(1)
+
+    def learn(self, tracks: Tracks, places: Tensor, shades: Tensor, gains: Tensor) -> None:
+        starts = shades * self.area
+        tracks.fresh.flatten(1).scatter_(1, starts + places, 0)
+        rows = (places[..., None] // self.width + self.down).clamp_(0, self.height - 1)
+        columns = (places[..., None] % self.width + self.across).clamp_(0, self.width - 1)
+        around = (starts[..., None] + rows * self.width + columns).flatten(1)
+        tracks.hope.flatten(1).scatter_reduce_(1, around, (gains[..., None] * self.likeness).flatten(1), "amax")
+        tracks.hope.scatter_reduce_(2, self._in_every_colour(places), self._in_every_colour(gains), "amax")
+
+    def _in_every_colour(self, values: Tensor) -> Tensor:
+        return values[:, None].expand(-1, len(self.palette), -1)
+
+    def _contrast(self, x: Tensor) -> Tensor:
+        """The distance from each pixel to each corner colour."""
+        pixels = x.flatten(2)
+        squares = (self.palette @ (1 - 2 * pixels)).add_(pixels.square().sum(1, keepdim=True))
+        return squares.clamp_(min=0).sqrt_()
+
+
+def _peak(values: Tensor) -> Tensor:
+    return values.amax((1, 2), keepdim=True).clamp_(min=1e-30)
