@@ -180,6 +180,6 @@ def _replay_all(names: list[str], sides: list[Side], runs: list[Run], vault: Pat
             except InputError as error:
                 notes.append(
                     f"The examples of {source_name} were not replayed on {name}, so small differences may be luck: "
- f"{error}"
+                    f"{error}"
                 )
     return notes

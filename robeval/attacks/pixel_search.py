@@ -31,7 +31,13 @@ _ONE_PIXEL = (
     (Round(160, 128),),
 )
 _MORE_PIXELS = (
-    (Round(4, 4, most=3, parts=4), Round(6, 12, 0.15, 2), Round(7, 20, 0.5, 2), Round(5, 16, 0.75, 1, kicks=2), Round(8, 32, 0.75, 1)),
+    (
+        Round(4, 4, most=3, parts=4),
+        Round(6, 12, 0.15, 2),
+        Round(7, 20, 0.5, 2),
+        Round(5, 16, 0.75, 1, kicks=2),
+        Round(8, 32, 0.75, 1),
+    ),
     (Round(5, 8, most=6, parts=5), Round(6, 20, most=3), Round(6, 20, most=1, kicks=3), Round(10, 40, 0.3, 1)),
     (Round(5, 16, parts=5), Round(10, 24, most=4), *[Round(8, 24, most=2, kicks=4)] * 3, Round(24, 40, most=2)),
     (Round(5, 32, parts=5), Round(20, 32), *[Round(12, 32, most=3, kicks=3)] * 4, Round(40, 48, most=2)),
@@ -116,6 +122,9 @@ def _look(hunches: Hunches, tracks: Tracks, rest: Tracks) -> None:
     else:
         logits = probe.logits(rest.rows, x)
     tracks.base = _score(probe, logits, rest)
+    if gradient is not None and not tracks.prior.any():
+        gains = (gradient * ((gradient > 0).float() - x)).sum(1).flatten(1)
+        probe.expect(rest.rows, tracks.base + gains.topk(tracks.places.shape[1]).values.sum(1))
     hunches.renew(tracks, x, gradient)
 
 

@@ -40,6 +40,9 @@ class Probe(ABC):
     def reached(self, share: float) -> None:
         """How far the current search has come."""
 
+    def expect(self, rows: Tensor, leads: Tensor) -> None:  # noqa: B027
+        """The leads that the gradients promise. Set beside what the search reaches, they show if the gradients lie."""
+
     @property
     def rows(self) -> Tensor:
         return self.standing.nonzero()[:, 0]

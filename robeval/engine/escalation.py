@@ -4,7 +4,8 @@ Level 0 is a cheap search of every image. The next level audits it on a few surv
 a seeded sample of the rest. How much more of their margin the audit closes is how far the level below can be wrong, so
 every survivor within that reach of the boundary is searched at the higher level too, which may widen the reach again.
 And each image that breaks brings in the next nearest few. A level that achieved much is audited in turn; one that
-achieved little passes on only the images that it nearly broke.
+achieved little passes on only the images that it nearly broke. Where the gradients prove to lie, no sample is trusted:
+every survivor is searched again.
 
 It depends on the images' facts alone, never on shards, workers or time.
 """
@@ -16,8 +17,14 @@ from typing import NamedTuple
 import numpy as np
 
 BROKEN = 2.0
-# Searches these images at this level, for this reason. Gives the share of margin closed, or `BROKEN`.
-Pass = Callable[[int, np.ndarray, str], np.ndarray]
+
+
+class Passed(NamedTuple):
+    closed: np.ndarray  # the share of each image's margin, or `BROKEN`
+    promised: np.ndarray  # and the share that the gradients promised, for a pixel budget
+
+
+Pass = Callable[[int, np.ndarray, str], Passed]  # searches at this level these images, for this reason
 
 
 class Audit(NamedTuple):
@@ -31,31 +38,36 @@ class Audit(NamedTuple):
 
 # For levels 1 to 3. A few-pixel search is a matter of luck, so one large gain there alarms nobody.
 _DENSE = (Audit(3, 2, 1.5, 0, 0.1), Audit(2, 0.5, 1.25, 0.5, 0.2), Audit(0.5, 0, 1, 0.1))
-_SPARSE = (Audit(5, 3, 0.8), Audit(20, 0, 0, 0.05, alarming_share=0.25), Audit(2, 0, 0))
+_SPARSE = (Audit(5, 3, 0.8), Audit(25, 0, 0, 0.05, alarming_share=0.25), Audit(2, 0, 0))
 _FEWEST_ALARMING = 4  # images broken
 _FOLLOWERS = 3
+_SURPRISE = 1.3  # gradients lie if, on most survivors, the search finds so many times what they promised
 _LEFT_ON_PURPOSE = 0.1  # of the gap to the boundary: a level stops early on what cannot win, which is no fault
 
 
 def escalate(search: Pass, images: np.ndarray, lots: np.ndarray, norm: str, effort: str) -> None:
     """`lots` orders the images for sampling."""
-    closed, gain, alarmed = search(0, images, "every image"), 0.0, True
+    (closed, promised), gain, alarmed = search(0, images, "every image"), 0.0, True
+    lying = norm == "pixels" and np.sum(np.sign(closed - _SURPRISE * promised + 1e-9)[closed < BROKEN]) > 0
     for level, audit in enumerate(() if effort == "quick" else _SPARSE if norm == "pixels" else _DENSE, 1):
         before, survivors = closed.copy(), np.lexsort((lots, -closed))[np.sum(closed == BROKEN) :]
         chosen, reason = survivors[closed[survivors] + audit.nearly * gain > 1], "nearly broken"
         if effort == "thorough":
             chosen, reason = survivors, effort
+        elif lying and level == 1:
+            chosen, reason = survivors, "the gradients lie"
         elif alarmed:
             chosen, reason = np.union1d(chosen, _audited(survivors, lots, audit)), "audit"
         waiting, gain = survivors, 0.0
         while len(chosen := np.sort(chosen)):
-            closed[chosen] = np.maximum(closed[chosen], search(level, images[chosen], reason))
+            closed[chosen] = np.maximum(closed[chosen], search(level, images[chosen], reason).closed)
             waiting = waiting[~np.isin(waiting, chosen)]
             gain = max(gain, (closed.clip(max=1) - before - _LEFT_ON_PURPOSE * (1 - before))[chosen].max())
             within_reach = np.sum(before[waiting] + audit.reach * gain > 1)
             chosen, reason = waiting[: max(within_reach, _FOLLOWERS * np.sum(closed[chosen] == BROKEN))], "within reach"
         broken = np.sum(closed[survivors] == BROKEN)
         alarmed = gain > audit.alarming_gain or broken >= max(_FEWEST_ALARMING, audit.alarming_share * len(survivors))
+        alarmed |= lying and level == 1
 
 
 def _audited(survivors: np.ndarray, lots: np.ndarray, audit: Audit) -> np.ndarray:

@@ -44,13 +44,20 @@ class JudgedProbe(Probe):
 
         every = torch.arange(len(pixels), device=searcher.device)
         self._clean_lead = self.lead(self.clean_logits, every)
-        self._best_lead = self._clean_lead.clone()
+        self._best_lead, self._expected_lead = self._clean_lead.clone(), self._clean_lead.clone()
         self.counts = {name: torch.zeros_like(every) for name in ("queries", "gradients", "flat", "denied", "late")}
 
     @property
     def closed(self) -> Tensor:
         """The share of each image's margin that the search has closed, up to 1."""
-        return (1 - self._best_lead / self._clean_lead.clamp(max=-1e-20)).clamp(0, 1)
+        return self._share_of_margin(self._best_lead)
+
+    @property
+    def promised(self) -> Tensor:
+        return self._share_of_margin(self._expected_lead)
+
+    def expect(self, rows: Tensor, leads: Tensor) -> None:
+        self._expected_lead.scatter_reduce_(0, rows, leads.nan_to_num(-torch.inf), "amax")
 
     def logits(self, rows: Tensor, x: Tensor, *, in_budget: bool = True) -> Tensor:
         logits = self.searcher.logits(x) if len(x) else self.clean_logits[:0]
@@ -80,6 +87,9 @@ class JudgedProbe(Probe):
     def reached(self, share: float) -> None:
         self.share = share
         self.advance(len(self.findings) + share * (len(self.clean) - len(self.findings)))
+
+    def _share_of_margin(self, lead: Tensor) -> Tensor:
+        return (1 - lead / self._clean_lead.clamp(max=-1e-20)).nan_to_num().clamp(0, 1)
 
     def _count(self, name: str, rows: Tensor) -> None:
         self.counts[name] += rows.bincount(minlength=len(self.clean))

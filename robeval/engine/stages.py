@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robeval.engine.crew import Crew, Job
-from robeval.engine.escalation import BROKEN, escalate
+from robeval.engine.escalation import BROKEN, Passed, escalate
 from robeval.engine.judge import Finding
 from robeval.engine.subject import Subject
 from robeval.engine.worker import Search
@@ -99,7 +99,7 @@ class Stages:
         level: int,
         images: np.ndarray,
         reason: str,
-    ) -> np.ndarray:
+    ) -> Passed:
         """One pass. It takes the images that it breaks out of `standing`."""
         task = Search(method, threat, budgets, level, self.target, self.plan.seed)
         self.passes.append(
@@ -128,7 +128,7 @@ class Stages:
         )
         if "found" in facts:
             standing[facts["found"]["image"]] = False
-        return np.where(standing[images], facts["searched"]["closed"], BROKEN)
+        return Passed(np.where(standing[images], facts["searched"]["closed"], BROKEN), facts["searched"]["promised"])
 
     def _stage(
         self,

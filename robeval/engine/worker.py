@@ -91,7 +91,8 @@ class Worker:
         parameters = {"level": task.level} if task.method.name == "auto" else task.method.parameters
         if probe.standing.any():
             METHODS[task.method.name](probe, **parameters)
-        effort = {name: values.cpu().numpy() for name, values in {**probe.counts, "closed": probe.closed}.items()}
+        facts = {**probe.counts, "closed": probe.closed, "promised": probe.promised}
+        effort = {name: values.cpu().numpy() for name, values in facts.items()}
         return effort, self._with_pngs(task, pixels, labels, probe.findings)
 
     def _with_pngs(

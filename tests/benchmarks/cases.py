@@ -49,6 +49,19 @@ SPARSE = [
     Case("cifar_resnet8_qop_batch16", "pixels:1", 100),
     Case("resnet18", "pixels:20", 6),
 ]
+DESCENT = [
+    Case("cifar_resnet2b_adv", "linf:2/255", 500),
+    Case("blood_cnn", "linf:2/255", 500),
+    Case("cifar_vit_pgd", "linf:2/255", 500),
+    Case("cifar_keras_softmax", "linf:1/255", 500),
+]
+ONE_PIXEL = [Case("cifar_resnet2b_adv", "pixels:1", 100), Case("cifar_keras_softmax", "pixels:1", 100)]
+SWEEPS = [  # with the number of pairs in place of a threat
+    Case("cifar_resnet2b_adv", "500", 1000),
+    Case("blood_cnn", "500", 1000),
+    Case("cifar_keras_softmax", "500", 1000),
+    Case("resnet18", "6", 50),
+]
 
 
 def settings_of(model):

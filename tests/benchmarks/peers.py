@@ -2,14 +2,18 @@
 
 import logging
 import time
+import timeit
+from functools import partial
 
 import numpy as np
+import onnxruntime
 import torch
 
 from robeval.models.onnx_graph import reaching
 from robeval.models.twin import optimise
 from robeval.models.twin.graph import Graph, opset_of
 from robeval.models.twin.twin import Twin
+from tests.benchmarks.ours import Result
 
 
 class PlainModel(torch.nn.Module):
@@ -101,3 +105,54 @@ def torchattacks_one_pixel(model, pixels, labels, threat, batch, population, gen
     np.random.seed(0)
     attack = torchattacks.OnePixel(model, int(threat.budget), generations, population, inf_batch=batch)
     return attack(pixels, labels)
+
+
+def measure(peer, subject, threat, device="cpu", **parameters):
+    """A peer gets the benefit of the doubt: its example counts if it fools either the file or the peer's own copy."""
+    model, pixels = PlainModel(subject.classifier, device), subject.pixels(range(len(subject.dataset)))
+    x, labels = torch.tensor(pixels, device=device), torch.tensor(subject.labels, device=device)
+    batch = best_batch(model, x)
+    torch.manual_seed(0)
+    model.queries, started = 0, time.perf_counter()
+    examples = peer(model, x, labels, threat, batch, **parameters).detach().cpu()
+    seconds, queries = time.perf_counter() - started, model.queries
+    with torch.no_grad():
+        own = [
+            torch.cat([model(part.to(device)).argmax(1) for part in v.split(batch)]) == labels for v in (x, examples)
+        ]
+    held = [subject.classifier.predict(values) == subject.labels for values in (pixels, examples.numpy())]
+    return Result(int(np.sum(held[0] & held[1] & (own[1] | ~own[0]).cpu().numpy())), queries, seconds)
+
+
+def bare_forward_seconds(subject):
+    """For one image, in a plain torch loop at its best batch size."""
+    model, pixels = PlainModel(subject.classifier), torch.tensor(subject.pixels(range(len(subject.dataset))))
+    with torch.no_grad():
+        batches = (pixels[:size] for size in (4, 16, 32, 64, 128))
+        return min(min(timeit.repeat(partial(model, x), number=1, repeat=4)) / len(x) for x in batches)
+
+
+def bare_sweep(subject, first, second):
+    """The interference areas and the seconds of a hand-written onnxruntime loop, on a copy that takes any batch."""
+    classifier, runtime = subject.classifier, subject.classifier.runtime
+    session = onnxruntime.InferenceSession(reaching(runtime.model, runtime.taps[:1], runtime.batch).SerializeToString())
+    pixels = subject.pixels(range(len(subject.dataset)))
+    shares = np.linspace(0, 1, 101, dtype=np.float32).reshape(-1, 1, 1, 1)
+
+    def area(a, b, batch):
+        inputs = classifier.inputs((1 - shares) * pixels[a] + shares * pixels[b])
+        parts = [session.run(None, {runtime.input_name: inputs[at : at + batch]})[0] for at in range(0, 101, batch)]
+        scores = np.concatenate(parts).reshape(101, -1)
+        if not classifier.output.is_bounded:
+            scores = np.exp(scores - scores.max(1, keepdims=True))
+        top = scores.argmax(1)
+        intruders = list(set(top) - {top[0], top[-1], *subject.labels[[a, b]]})
+        return np.trapezoid(scores / scores.sum(1, keepdims=True), axis=0)[intruders].sum()
+
+    repeats = 1 if pixels[0].size > 50_000 else 5
+    batch = min(
+        (4, 17, 34, 101), key=lambda size: min(timeit.repeat(partial(area, 0, 1, size), number=1, repeat=repeats))
+    )
+    started = time.perf_counter()
+    areas = [area(a, b, batch) for a, b in zip(first, second, strict=True)]
+    return np.array(areas), time.perf_counter() - started

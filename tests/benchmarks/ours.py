@@ -1,0 +1,51 @@
+"""robeval's engine with the model already loaded, as the peers have theirs."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from robeval.engine.crew import LocalCrew
+from robeval.engine.stages import Stages
+from robeval.engine.worker import Worker
+from robeval.runs.files import join_shards
+from robeval.runs.store import Store
+from robeval.spec.methods import Method
+from robeval.spec.plan import Plan, Sweeps
+from robeval.spec.progress import Progress
+
+
+class Result(NamedTuple):
+    survivors: int
+    queries: int  # forward passes, with or without a gradient
+    seconds: float
+
+
+def _timed(subject, worker, work):
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder), {}, None)
+        stages = Stages(subject, Plan(), store, LocalCrew(worker), Progress())
+        started = time.perf_counter()
+        work(stages)
+        seconds = time.perf_counter() - started
+        return join_shards(map(store.load, stages.shards)), seconds
+
+
+def attack(subject, method, threat, device="cpu"):
+    """The time includes judging, the search for 8-bit examples, and writing the shards."""
+    worker = Worker(subject.classifier, subject.trial_pixels(), device)
+    worker.describe_twin()
+    facts, seconds = _timed(subject, worker, lambda s: s.attack(Method.parse(method), [threat], s.classify()))
+    correct = np.sum(facts["images"]["label"] == facts["images"]["prediction"])
+    broken = len(np.unique(facts["found"]["image"])) if "found" in facts else 0
+    return Result(
+        int(correct - broken), int(sum(facts["searched"][k].sum() for k in ("queries", "gradients"))), seconds
+    )
+
+
+def sweep(subject, pairs):
+    worker = Worker(subject.classifier, subject.trial_pixels())
+    facts, seconds = _timed(subject, worker, lambda stages: stages.sweep(Sweeps(pairs, None, 100), subject.labels))
+    return facts["pairs"], seconds
