@@ -1,6 +1,7 @@
 """The probe that attacks are given: batching, counting and verification, written once."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ class JudgedProbe(Probe):
         self._judge: Callable[[np.ndarray, np.ndarray], dict[int, Finding]] = lambda rows, inputs: judge(
             searcher.classifier, threat, target, pixels[rows], labels[rows], inputs
         )
-        self._streams = [stream(seed, pixel_hash(image)) for image in pixels]
+        self._stream = cache(lambda image: stream(seed, pixel_hash(pixels[image])))
         self.clean, self.labels = (torch.tensor(values, device=searcher.device) for values in (pixels, labels))
         self.clean_logits = searcher.logits(self.clean)
         self.standing = self.labels != (-1 if target is None else target)
@@ -80,7 +81,7 @@ class JudgedProbe(Probe):
         images, counts = (values.tolist() for values in rows.unique_consecutive(return_counts=True))
         start = 0
         for image, count in zip(images, counts, strict=True):
-            self._streams[image].random(dtype=np.float32, out=draws[start : start + count])
+            self._stream(image).random(dtype=np.float32, out=draws[start : start + count])
             start += count
         return torch.from_numpy(draws).to(self.clean.device)
 

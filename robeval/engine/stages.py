@@ -1,5 +1,6 @@
 """Cuts each stage of a run into shards, has the missing ones worked out, and stores them."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +16,6 @@ from robeval.engine.worker import Search
 from robeval.measures.pairs import choose_pairs
 from robeval.runs.files import Shard, Table, join_shards
 from robeval.runs.store import Store, slug
-from robeval.spec.images import stream
 from robeval.spec.methods import Method
 from robeval.spec.plan import Plan, Sweeps
 from robeval.spec.progress import Progress
@@ -79,7 +79,7 @@ class Stages:
     def attack(self, method: Method, budgets: list[Threat], images: Table) -> None:
         """Smallest budget first: an image that has fallen is not attacked again."""
         standing = (images["label"] == images["prediction"]) & (images["label"] != self.target)
-        lots = np.array([stream(self.plan.seed, "audit", key).random() for key in images["hash"]])
+        lots = np.array([zlib.crc32(f"{key} {self.plan.seed}".encode()) for key in images["hash"]])
         for threat in budgets[-1:] if method.kind.minimal else budgets:
             if threat.budget < ROUNDING_SLACK or not standing.any():
                 continue

@@ -68,7 +68,9 @@ class Worker:
         advance: Advance = ignore,
     ) -> Shard:
         """`pairs` numbers the paths; `ends` and `labels` hold two entries for each."""
-        paths = sweep(self.classifier.classify, ends[:, 0], ends[:, 1], labels, steps)
+        # Preprocessing commutes with blending, so only the ends need it.
+        first, second = (self.classifier.values(ends[:, end]) for end in (0, 1))
+        paths = sweep(self.classifier.classify_values, first, second, labels, steps)
         summary = paths.summary()
         places, intruders = np.nonzero(paths.intruders)
         worst = np.lexsort((-summary["label_changes"], -summary["interference_area"]))[:_PATHS_KEPT]

@@ -7,7 +7,7 @@ import numpy as np
 
 from robeval.spec.images import to_bytes
 
-Classify = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # pixels, to predictions and probabilities
+Classify = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # images, to predictions and probabilities
 
 _VALUES_AT_ONCE = 1_500_000
 _CURVES = 6

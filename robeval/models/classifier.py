@@ -46,7 +46,10 @@ class Classifier:
 
     def classify(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Predictions and probabilities, in batches even where the file fixes its batch."""
-        scores = self.runtime.quick(self.inputs(pixels), beneath=False)
+        return self.classify_values(self.values(pixels))
+
+    def classify_values(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = self.runtime.quick(self.form.cast(values), beneath=False)
         return self._decide(scores), as_probabilities(scores, self.output)
 
     def logits(self, pixels: np.ndarray) -> np.ndarray:
@@ -54,8 +57,12 @@ class Classifier:
         return self.search_logits(self.runtime.quick(self.inputs(pixels), beneath=True), np)
 
     def inputs(self, pixels: np.ndarray) -> np.ndarray:
+        return self.form.cast(self.values(pixels))
+
+    def values(self, pixels: np.ndarray) -> np.ndarray:
+        """The inputs, before they are cast. They are an affine function of the pixels."""
         mean, std = (np.array(values, np.float32) for values in (self.recipe.mean, self.recipe.std))
-        return self.form.cast(self.normalised(pixels, mean, std))
+        return self.normalised(pixels, mean, std)
 
     def normalised(self, pixels: Any, mean: Any, std: Any) -> Any:
         """For NumPy and torch alike; steps that change nothing are skipped."""

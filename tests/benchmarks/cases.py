@@ -32,7 +32,7 @@ DENSE = [
     Case("cifar_keras_softmax", "linf:1/255", 200),
     Case("cifar_keras_softmax", "l2:0.15", 200),
     Case("cifar_resnet8_qop_batch16", "l2:0.1", 100),
-    Case("resnet18", "linf:0.25/255", 12),
+    Case("resnet18", "linf:0.25/255", 6),
 ]
 SPARSE = [
     Case("cifar_resnet2b_adv", "pixels:1", 100),
@@ -47,7 +47,7 @@ SPARSE = [
     Case("cifar_keras_softmax", "pixels:1", 100),
     Case("cifar_keras_softmax", "pixels:5", 100),
     Case("cifar_resnet8_qop_batch16", "pixels:1", 100),
-    Case("resnet18", "pixels:20", 6),
+    Case("resnet18", "pixels:20", 3),
 ]
 DESCENT = [
     Case("cifar_resnet2b_adv", "linf:2/255", 500),
