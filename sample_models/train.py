@@ -1,4 +1,4 @@
-"""Trains the sample classifier on Fashion-MNIST and writes it beside this script, with 1,000 test images.
+"""Trains the sample classifier on Fashion-MNIST and writes it beside this script, with a hardened copy and test images.
 
 python sample_models/train.py FOLDER
 
@@ -16,6 +16,8 @@ import numpy as np
 import onnx
 import torch
 from torch import nn
+
+import robeval
 
 HERE = Path(__file__).parent
 CLASSES = ["T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
@@ -69,6 +71,13 @@ def export(model: nn.Module, example: torch.Tensor) -> None:
                 target.writestr(name, source.read(name))
 
 
+def harden(images: np.ndarray, labels: np.ndarray) -> None:
+    (output := HERE / "fashion_cnn_hardened.onnx").unlink(missing_ok=True)
+    defences = {"drop_max": True, "adversarial": "linf:8/255", "epochs": 2}
+    test = HERE / "fashion_test.npz"
+    robeval.harden(HERE / "fashion_cnn.onnx", data=images, labels=labels, test_data=test, output=output, **defences)
+
+
 def main(folder: Path) -> None:
     torch.manual_seed(0)
     images, labels = read(folder, "train")
@@ -77,6 +86,7 @@ def main(folder: Path) -> None:
     print(f"Test accuracy: {(model(as_pixels(images)).argmax(1).numpy() == labels).mean():.2%}")
     export(model, as_pixels(images[:1]))
     np.savez_compressed(HERE / "fashion_test.npz", images=images[:1000], labels=labels[:1000], class_names=CLASSES)
+    harden(*read(folder, "train"))
 
 
 if __name__ == "__main__":

@@ -13,18 +13,9 @@ import numpy as np
 from robeval.models.onnx_session import open_session
 from robeval.spec.threats import Threat
 from tests.benchmarks import cases, ours, peers
+from tests.benchmarks.tables import header, row
 
 _GENERATIONS = 10
-
-
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(*names):
-    print()
-    row(*names)
-    print("|" + "---|" * len(names))
 
 
 def name_of(case):

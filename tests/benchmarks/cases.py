@@ -11,8 +11,8 @@ from robeval.engine.subject import prepare
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Settings
 
-CORPUS = Path(os.environ.get("ROBEVAL_CORPUS", "corpus"))
-PRETRAINED = Path(os.environ.get("ROBEVAL_PRETRAINED", "pretrained"))
+CORPUS = Path(os.environ.get("ROBEVAL_CORPUS", "corpus")).absolute()
+PRETRAINED = Path(os.environ.get("ROBEVAL_PRETRAINED", "pretrained")).absolute()
 HELD_OUT = {"cifar_keras_softmax", "cifar_resnet8_qop_batch16"}  # never used for tuning
 
 

@@ -1,0 +1,148 @@
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from junitparser import JUnitXml
+
+import robeval
+from tests import builders
+from tests.builders import SAMPLE, node
+
+STORED = Path(__file__).parent / "fixtures/schema-1"
+
+
+@pytest.fixture
+def run():
+    """A run of the sample model on 30 images, whose model and data are gone."""
+    return shutil.copytree(STORED, Path("run"))
+
+
+def test_a_stored_run_opens_whole_without_torch(run):
+    for arguments in (["gate", run, "--min", "accuracy=50%"], ["report", run]):
+        status, modules = builders.imports_of(*arguments)
+        assert status == 0 and not modules & {"torch", "onnxruntime"}
+    expected = json.loads((STORED.parent / "schema-1.json").read_text())
+    for name, estimate in robeval.Run(run).metrics.items():
+        assert estimate == pytest.approx(expected.pop(name))
+    assert not expected and "data:image/png" in (run / "report.html").read_text()
+
+
+def test_passing_and_failing(cli, run, monkeypatch):
+    metrics = robeval.Run(run).metrics
+    exact = f"pixels:1={metrics['pixels:1']['value']!r}"
+    passed = cli("gate", run, "--min", exact, "--max", "interference_area=90")
+    assert passed.status == 0 and passed.out.splitlines()[-1].startswith("Gate passed")
+    assert cli("gate", run, "--min", exact, "--confident").status == 1
+    assert cli("gate", run, "--min", "pixels:1@worst=30%").status == 1
+    assert cli("gate", run, "--min", "accuracy@trouser=1").status == 0
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
+    failed = cli("gate", run, "--min", "accuracy=50%", "--min", "pixels:1=99%", "--junit", "junit.xml")
+    assert failed.status == 1 and failed.out.splitlines()[-1].startswith("Gate failed")
+    assert "fell on" in failed.out and "To see examples: robeval" in failed.out
+    [suite] = JUnitXml.fromfile("junit.xml")
+    assert [(case.name, case.is_passed) for case in suite] == [("min accuracy", True), ("min pixels:1", False)]
+    assert "| FAILED | min pixels:1 |" in Path("summary.md").read_text()
+    verdict = json.loads((run / "verdict.json").read_text())
+    assert not verdict["passed"] and verdict["date"] and len(verdict["hashes"]["model"]) == 64
+
+
+@pytest.mark.parametrize(
+    ("words", "arguments"),
+    [
+        ("no thresholds", ""),
+        ("Did you mean accuracy?", "--min acuracy=1%"),
+        ("a rate such as", "--min accuracy=90"),
+        ("would pass a worse model", "--max accuracy=90%"),
+        ("was not measured", "--min pixels:7=1%"),
+        ("was not measured with auto", "--min linf:2/255=1% --min l2:0.1=1%"),
+        ("does not apply", "--min fgsm/pixels:1=1%"),
+        ("no class 'hat'", "--min accuracy@hat=1%"),
+        ("needs --baseline", "--max-drop accuracy=1%"),
+        ("gates nothing by itself", "--min accuracy=1% --baseline run"),
+        ("cannot change a saved run", "--min accuracy=1% --limit 3"),
+        ("is not a run of", f"--min accuracy=1% --model {builders.SAMPLE_SCRIPT}"),
+    ],
+)
+def test_refusals_on_a_saved_run(words, arguments, refused, run):
+    refused(words, "gate", run, *arguments.split())
+
+
+def test_refusals_on_a_model(cli, refused, small, fashion):
+    least = "--min", "pixels:1=1%"
+    refused("never uses the samples", "gate", *least)
+    refused("never uses the samples", "gate", SAMPLE, *least)
+    refused("targeted", "gate", *small, *least, "--target", 1)
+    refused("smoke tests", "gate", *small, *least, "--effort", "quick")
+    refused("robeval init", "gate", builders.SAMPLE_SCRIPT, *small[1:], *least)
+    np.save("unlabelled.npy", fashion[0])
+    refused("Unlabelled", "gate", SAMPLE, "--data", "unlabelled.npy", *least)
+    np.savez("no-bags.npz", images=fashion[0][fashion[1] != 8], labels=fashion[1][fashion[1] != 8])
+    for name in ("Bag", "worst"):
+        refused("no images", "gate", SAMPLE, "--data", "no-bags.npz", "--min", f"accuracy@{name}=1%")
+    cli("interpolate", "--pairs", 2, "--limit", 20, "--out", "demonstration")
+    refused("demonstration", "gate", "demonstration", "--min", "accuracy=1%")
+    path, _, _, pixels, labels = builders.linear(classes=2)
+    np.savez("two.npz", images=pixels, labels=labels)
+    refused("does not apply", "gate", path, "--data", "two.npz", "--scale", 1, "--max", "interference_area=9")
+
+
+def test_a_weaker_method_must_be_named(cli, refused, small):
+    assert cli("gate", *small, "--min", "fgsm/linf:2/255=10%", "--out", "weak").status == 0
+    assert robeval.Run("weak").record["plan"]["attacks"] == [["fgsm", "linf:2/255"]]
+    assert cli("gate", "weak", "--min", "fgsm/linf:4/510=10%", "--model", SAMPLE).status == 0
+    refused("must name it", "gate", "weak", "--min", "linf:2/255=10%")
+
+
+@pytest.mark.parametrize("fault", ["incomplete", "a lost shard", "a serious check"])
+def test_a_doubtful_run_exits_with_3(fault, cli, run):
+    record = json.loads((run / "run.json").read_text())
+    if fault == "a lost shard":
+        next((run / "shards").iterdir()).unlink()
+    elif fault == "incomplete":
+        record["status"] = fault
+    else:
+        record["checks"] = [{"name": "not-finite", "cause": "", "remedy": "", "severity": "serious"}]
+    (run / "run.json").write_text(json.dumps(record))
+    assert cli("gate", run, "--min", "accuracy=1%").status == 3
+
+
+def test_a_drop_from_a_baseline(cli, refused, small):
+    drop = "--max-drop", "linf:2/255=3%"
+    assert cli("gate", *small, *drop, "--save-baseline", "baseline.json").status == 0
+    against = *drop, "--baseline", "baseline.json"
+    assert cli("gate", *small, *against).status == 0
+    sharper = [node("Mul", ["x", "k"], ["a"]), node("Sin", ["a"], ["b"]), node("Mul", ["b", "c"], ["d"])]
+    weights = {"k": np.float32(2 * np.pi * 255), "c": np.float32(0.05)}  # changes nothing on 8-bit images
+    fragile = builders.saved(builders.wrapped_sample([*sharper, node("Add", ["x", "d"], ["pixels"])], weights=weights))
+    result = cli("gate", fragile, *small[1:], "--scale", 1, *against, "--out", "fragile")
+    assert result.status == 1 and "The baseline</h2>" in Path("fragile/report.html").read_text()
+    refused("other data", "gate", *small, *against, "--limit", 30)
+    refused("other effort", "gate", *small, *against, "--effort", "thorough")
+    refused("other threats", "gate", *small, *against, "--min", "pixels:1=1%")
+    refused("other methods", "gate", *small, *against, "--min", "fgsm/linf:2/255=1%")
+    refused("not a baseline", "gate", *small, *drop, "--save-baseline", "small.npz")
+
+
+def test_init_proposes_thresholds_that_the_run_meets(cli, run):
+    assert cli("init", run).status == 0
+    assert {"accuracy", "pixels:1"} <= set(tomllib.loads(Path("robeval.toml").read_text())["min"])
+    assert cli("gate", run).status == 0
+
+
+def test_a_default_gate_leaks_no_name_and_no_pixel(cli, fashion, monkeypatch):
+    paths = builders.class_folders("images", *fashion, stem="SECRET")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "out/summary.md")
+    Path("out").mkdir()
+    arguments = "gate", SAMPLE, "--data", "images", "--min", "pixels:1=99%", "--max", "interference_area=1"
+    results = [cli(*arguments, "--pairs", 9, "--junit", "out/junit.xml", "--out", "out/run")]
+    results.append(cli(*arguments[:4], "--min", "accuracy=1%", "--save-baseline", "out/baseline.json", "--json"))
+    paths[3].write_bytes(b"damaged")
+    results.append(cli(*arguments, "--debug"))
+    assert [result.status for result in results] == [1, 0, 2] and "SECRET" not in str(results)
+    for file in filter(Path.is_file, Path("out").rglob("*")):
+        assert b"SECRET" not in file.read_bytes().replace(b"\0", b""), file
+    assert "strip" not in robeval.Run("out/run").facts["paths"]
+    assert not list(Path("out/run").rglob("examples*")) and not Path("out/run/originals").exists()
