@@ -32,7 +32,7 @@ class WatchedProbe(JudgedProbe):
         super()._review(rows, x, logits, in_budget)
 
 
-@pytest.mark.parametrize(("shape", "classes"), [((1, 5, 9), 2), ((3, 7, 4), 3), ((3, 6, 6), 8)])
+@pytest.mark.parametrize(("shape", "classes"), [((1, 5, 9), 2), ((3, 7, 5), 3), ((3, 6, 6), 8)])
 @pytest.mark.parametrize(("name", "norm"), PAIRS)
 def test_contract(name, norm, shape, classes):
     path, _, _, pixels, labels = builders.linear(shape, classes, 12)
@@ -86,7 +86,8 @@ def linear_optimum(weights, bias, pixels, labels, norm, budget):
     ],
 )
 def test_linear_optimum(method, threat, classes):
-    path, weights, bias, pixels, labels = builders.linear((3, 6, 6), classes, 80)
+    side = 20 if "pixels" in threat and method in ("auto", "jsma") else 6
+    path, weights, bias, pixels, labels = builders.linear((3, side, side), classes, 80)
     norm, spelling = threat.split(":")
     run = attack(path, data=pixels, labels=labels, scale=1, method=method, **{norm: spelling})
     leads = linear_optimum(weights, bias, pixels, labels, norm, Threat.parse(threat).budget)

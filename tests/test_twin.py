@@ -86,7 +86,7 @@ class Mixed(nn.Module):
 
     def forward(self, x):
         maps = self.body(x)
-        return self.head(self.attention(maps.flatten(2).mT).mean(1) + self.whole(maps).flatten(1))
+        return self.head(self.attention(maps.flatten(2).transpose(1, 2)).mean(1) + self.whole(maps).flatten(1))
 
 
 @pytest.mark.parametrize("dynamo", [True, False])

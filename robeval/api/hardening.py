@@ -24,7 +24,7 @@ from robeval.spec.settings import Hardening, Settings
 from robeval.spec.threats import Threat
 
 _HOLDOUT = 0.15
-_THREATS = ("pixels:1", "pixels:5", "linf:2/255")
+_THREATS = ("pixels:1", "linf:2/255")
 _HOLDOUT_NOTE = (
     "These images were held out of the training data, so the original model has possibly seen them, which flatters it. "
     "Pass --test-data for a fair comparison."
@@ -81,7 +81,7 @@ def _split(
     training: Subject, settings: Settings, hardening: Hardening, progress: Progress
 ) -> tuple[Subject, Subject, Settings, tuple[str, ...]]:
     """Training images, test images with their settings, and what to say about them."""
-    limit = settings.limit or int(np.clip(2_000_000 // training.classifier.shape.values, 100, 1000))
+    limit = settings.limit or int(np.clip(1_000_000 // training.classifier.shape.values, 100, 500))
     source = {"data": hardening.test_data, "labels": hardening.test_labels, "split": None}
     if hardening.test_data is None:
         source = {"data": settings.data, "labels": settings.labels, "split": "test"}

@@ -10,7 +10,7 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 
-from robeval.models.onnx_graph import reads
+from robeval.models.onnx_graph import DROP_MAX, reads
 from robeval.models.twin.drop_max import NOTE
 from robeval.models.twin.graph import attributes_of, opset_of
 from robeval.models.twin.layers import Window
@@ -38,6 +38,7 @@ class _Builder:
         self.source, self.result, self.dtype, self.opset = pool.input[0], pool.output[0], example.dtype, opset
         self.geometry = {key: value for key, value in attributes_of(pool).items() if key != "storage_order"}
         self.window = Window(torch.empty(example.shape, device="meta"), **self.geometry)
+        self.channels = example.shape[1]
         self.nodes: list[onnx.NodeProto] = []
 
     def drop_max(self, k: int) -> list[onnx.NodeProto]:
@@ -52,13 +53,13 @@ class _Builder:
                 max(pad, min(pad + stride - 1, span))
                 for pad, stride, span in zip(after, window.strides, spans, strict=True)
             ]
-        has_border = any(window.before + after)
+        has_border, is_small = any(window.before + after), math.prod(window.kernel) <= 9 and self.dtype == np.float32
         padded = self._padded(window.before, after) if has_border else self.source
 
         # An insertion sort of each window's values, for all windows at once. Only the top matters.
         top: list[str] = []
         for offsets in product(*(range(0, span + 1, d) for span, d in zip(spans, window.dilations, strict=True))):
-            carried = self._shifted(padded, offsets, spans)
+            carried = self._picked(offsets) if is_small and not has_border else self._shifted(padded, offsets, spans)
             depth = 2 * k + 1 if has_border else k + 1
             for rank, held in enumerate(top):
                 top[rank] = self._add("Max", held, carried)
@@ -89,10 +90,17 @@ class _Builder:
         whole = self._add("Slice", padded, starts=offsets, ends=ends, axes=[2, 3])
         return self._add("MaxPool", whole, kernel_shape=[1, 1], strides=self.window.strides)
 
+    def _picked(self, offsets: tuple[int, ...]) -> str:
+        """The same, by a convolution with a single 1, which onnxruntime runs faster. Padding of −∞ rules it out."""
+        window, weights = self.window, np.zeros((self.channels, 1, *self.window.kernel))
+        weights[:, 0, offsets[0] // window.dilations[0], offsets[1] // window.dilations[1]] = 1
+        geometry = {"group": self.channels, "strides": window.strides, "dilations": window.dilations}
+        return self._add("Conv", self.source, self._constant(weights, self.dtype), **geometry)
+
     def _constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self._add("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
 
     def _add(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{self.result}/drop_max/{len(self.nodes)}"
+        name = f"{self.result}{DROP_MAX}{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
         return name

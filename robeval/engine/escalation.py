@@ -33,12 +33,12 @@ class Audit(NamedTuple):
     reach: float  # as a multiple of the largest gain seen
     nearly: float = 0  # an image is nearly broken within this multiple of the gain of the level below
     alarming_gain: float = math.inf  # either of these calls for the next level's audit
-    alarming_share: float = 0.08  # of the survivors, broken
+    alarming_share: float = 0.03  # of all the images attacked, broken
 
 
 # For levels 1 to 3. A few-pixel search is a matter of luck, so one large gain there alarms nobody.
 _DENSE = (Audit(3, 2, 1.5, 0, 0.1), Audit(2, 0.5, 1.25, 0.5, 0.2), Audit(0.5, 0, 1, 0.1))
-_SPARSE = (Audit(5, 3, 0.8), Audit(25, 0, 0, 0.05, alarming_share=0.25), Audit(2, 0, 0))
+_SPARSE = (Audit(5, 3, 0.8), Audit(25, 0, 0, 0.05, alarming_share=0.15), Audit(2, 0, 0))
 _FEWEST_ALARMING = 4  # images broken
 _FOLLOWERS = 3
 _SURPRISE = 1.3  # gradients lie if, on most survivors, the search finds so many times what they promised
@@ -66,7 +66,7 @@ def escalate(search: Pass, images: np.ndarray, lots: np.ndarray, norm: str, effo
             within_reach = np.sum(before[waiting] + audit.reach * gain > 1)
             chosen, reason = waiting[: max(within_reach, _FOLLOWERS * np.sum(closed[chosen] == BROKEN))], "within reach"
         broken = np.sum(closed[survivors] == BROKEN)
-        alarmed = gain > audit.alarming_gain or broken >= max(_FEWEST_ALARMING, audit.alarming_share * len(survivors))
+        alarmed = gain > audit.alarming_gain or broken >= max(_FEWEST_ALARMING, audit.alarming_share * len(images))
         alarmed |= lying and level == 1
 
 

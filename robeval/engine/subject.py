@@ -104,8 +104,8 @@ def prepare(
     _settle_preprocessing(subject, settings, earlier)
     if settings.pair and settings.data is not None:
         subject.dataset, subject.labels = open_pictures(list(settings.pair)), None
-    # A large model's demonstration takes fewer images, so that it still ends in seconds.
-    limit = settings.limit or (max(8, 800_000 // classifier.shape.values) if demonstration else None)
+    # A demonstration takes only some of the sample images, so that it ends in seconds.
+    limit = settings.limit or (int(np.clip(400_000 // classifier.shape.values, 8, 300)) if demonstration else None)
     if limit and limit < len(subject.dataset):
         return subject.take(np.sort(subject.dataset.sample(limit, settings.seed)))
     return subject

@@ -56,6 +56,7 @@ def sweep(classify: Classify, first: np.ndarray, second: np.ndarray, labels: np.
     predictions = np.concatenate([part[0] for part in parts]).reshape(len(first), -1)
     probabilities = np.concatenate([part[1] for part in parts]).reshape(*predictions.shape, -1)
 
+    np.nan_to_num(probabilities, copy=False)  # a trust check reports them
     # The trapezoid rule, on a scale of 0 to 100.
     areas = (probabilities.sum(axis=1, dtype=float) - probabilities[:, [0, -1]].sum(axis=1) / 2) * (100 / steps)
     ends, winners = np.zeros((2, *areas.shape), bool)

@@ -3,14 +3,16 @@
 import tempfile
 import warnings
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import onnx
 
 from robeval.models.batches import same_scores
 from robeval.models.classifier import Classifier
-from robeval.models.inputs import Hints
+from robeval.models.inputs import Hints, InputForm
 from robeval.models.onnx_runtime import OnnxRuntime
+from robeval.models.runtime import Runtime
 from robeval.spec.errors import InputError, cause
 
 
@@ -19,7 +21,7 @@ def as_onnx(classifier: Classifier) -> tuple[Classifier, OnnxRuntime]:
         return classifier, classifier.runtime
     trial = classifier.form.trial_inputs(2)
     try:
-        converted, runtime = with_graph(classifier, _exported(classifier))
+        converted, runtime = with_graph(classifier, _exported(classifier.runtime, classifier.form))
         if not same_scores(classifier.runtime.scores(trial), runtime.scores(trial)):
             raise ValueError("the result gives other outputs")
     except Exception as error:
@@ -37,14 +39,14 @@ def with_graph(classifier: Classifier, model: onnx.ModelProto) -> tuple[Classifi
     return replace(classifier, runtime=runtime), runtime
 
 
-def _exported(classifier: Classifier) -> onnx.ModelProto:
+@lru_cache(maxsize=4)  # a second export would name the layers differently
+def _exported(runtime: Runtime, form: InputForm) -> onnx.ModelProto:
     import torch
 
     from robeval.models.torch_runtime import TorchRuntime
 
-    runtime = classifier.runtime
     assert isinstance(runtime, TorchRuntime)
-    example = torch.tensor(classifier.form.trial_inputs(runtime.batch or 1))
+    example = torch.tensor(form.trial_inputs(runtime.batch or 1))
     free = None if runtime.batch else {"input": {0: "batch"}}
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder) / "model.onnx"

@@ -88,7 +88,7 @@ def form_of_declared(dims: Dims, dtype: str, hints: Hints) -> InputForm:
 def _spatial(dims: Dims, hints: Hints) -> tuple[Shape, bool]:
     data_channels = {shape.channels for shape in hints.shapes}
     first, last = (side in _CHANNEL_COUNTS for side in (dims[0], dims[2]))
-    if first == last:
+    if first == last and not hints.layout:
         first, last = (side in data_channels for side in (dims[0], dims[2]))
     if first == last and not hints.layout:
         raise InputError(f"Cannot tell the channels in the model's input shape {dims}. Pass --layout nchw or nhwc.")

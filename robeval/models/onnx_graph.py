@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+DROP_MAX = "/drop_max/"  # in the names of the nodes that spell out drop-max pooling, which are no layers
 _HEADS = {"Softmax", "LogSoftmax", "Sigmoid"}
 _KEEP_ORDER = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "QuantizeLinear", "DequantizeLinear"}
 _ACTIVATIONS = {"Relu", "LeakyRelu", "PRelu", "Clip", "Elu", "Selu", "Gelu", "HardSwish", "Tanh", "Mish"}
@@ -57,7 +58,7 @@ def beneath_head(nodes: Iterable[onnx.NodeProto], scores: str) -> str | None:
 
 def feature_layers(nodes: list[onnx.NodeProto]) -> list[str]:
     """The outputs of the last convolution's activation and of the last hidden dense layer."""
-    convolutions = [node for node in nodes if node.op_type == "Conv"]
+    convolutions = [node for node in nodes if node.op_type == "Conv" and DROP_MAX not in node.output[0]]
     dense = [node for node in nodes if node.op_type in ("Gemm", "MatMul")]
     made_by, layers = producers(nodes), []
     if convolutions:

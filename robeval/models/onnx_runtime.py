@@ -100,6 +100,7 @@ class OnnxRuntime(Runtime):
     def layers(self) -> dict[str, list[str]]:
         nodes = onnx_graph.needed_for(self.taps, self.model.graph.node)
         pooling = [node.output[0] for node in nodes if node.op_type == "MaxPool"]
+        pooling = [name for name in pooling if onnx_graph.DROP_MAX not in name]
         return {"pooling": pooling, "features": onnx_graph.feature_layers(nodes)}
 
     def tensor_named(self, name: str) -> str:

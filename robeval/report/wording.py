@@ -38,7 +38,9 @@ def findings(run: Run) -> list[str]:
     held = "is still right" if run.is_labelled else "keeps its answer"
     if run.plan.target is not None:
         held = f"is right and could not be made to say {run.plan.target}"
-    sentences += [f"Under {t.in_words}, it {held} on {_share(estimates[Metric(t)])}." for t in run.plan.threats]
+    sentences += [
+        f"If an attacker may {t.in_words}, it {held} on {_share(estimates[Metric(t)])}." for t in run.plan.threats
+    ]
     if run.plan.sweeps:
         pairs = run.facts["pairs"]
         blends = f"Blending one image gradually into another, on {len(pairs['pair']):,} pairs,"

@@ -35,10 +35,10 @@ class Threat:
     @property
     def in_words(self) -> str:
         if self.norm == "pixels":
-            return f"changing any {self.spelling} pixel{'' if self.budget == 1 else 's'}"
+            return f"change any {self.spelling} pixel{'' if self.budget == 1 else 's'}"
         if self.norm == "linf":
-            return f"moving every pixel by up to {self.budget * 255:.3g} of 255 brightness levels"
-        return f"a change of total size (Euclidean, with pixels from 0 to 1) up to {self.spelling}"
+            return f"move every pixel by up to {self.budget * 255:.3g} of 255 brightness levels"
+        return f"make a change of total size {self.spelling} (Euclidean, with pixels from 0 to 1)"
 
 
 def _budget(norm: str, spelling: str) -> float:

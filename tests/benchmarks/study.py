@@ -26,7 +26,7 @@ from tests.benchmarks.cases import CORPUS
 from tests.benchmarks.tables import header, row
 
 SEEDS, STATES = range(3), (75, 85, 95, 99)
-TRAINING_IMAGES, EPOCHS = 3000, 30
+TRAINING_IMAGES, EPOCHS = 2000, 35
 BUDGETS = {"pixels": ["1", "3", "5"], "linf": ["2/255"]}
 DEFENCES = {"plain": {}, "conformity": {"conformity": True}, "drop-max": {"drop_max": True}}
 
@@ -69,11 +69,11 @@ class Study:
         out = model.with_suffix(".attacks" if attacks else ".sweeps")
         if (out / "run.json").exists() and Run(out).status != "incomplete":
             return Run(out)
-        settings = Settings(model=model, scale=1, out=out, images=False, **self.data[name][1], **BUDGETS)
+        settings = Settings(model=model, scale=1, out=out, images=False, pairs=300, **self.data[name][1], **BUDGETS)
         plan = (
             Plan.of(settings, attacks_of(settings, [])) if attacks else Plan.of(settings, (), Sweeps.of(settings), ())
         )
-        settings.limit = 200 if attacks else None
+        settings.limit = 100 if attacks else None
         return execute("study", settings, plan, prepare(settings, Progress()), Progress())
 
     def states(self, name, defence, state):

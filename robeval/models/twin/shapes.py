@@ -151,7 +151,7 @@ def resize(
             "half_pixel": (places + 0.5) / zoom - 0.5,
             "pytorch_half_pixel": ((places + 0.5) / zoom - 0.5) * (new > 1),
             "asymmetric": places / zoom,
-            "align_corners": places * (old - 1) / max(old * zoom - 1, 1),
+            "align_corners": places * (old - 1) / max(new - 1, 1),
         }[coordinate_transformation_mode].clamp(0, old - 1)
         low, high = (x.index_select(axis, ends.long().to(x.device)) for ends in (source.floor(), source.ceil()))
         share = source.frac()
