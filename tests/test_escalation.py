@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robeval.engine.escalation import BROKEN, Passed, escalate
+from robeval.spec.threats import Threat
 
 
 def simulate(first, gains, norm="linf", promised=1.0, order=slice(None)):
@@ -16,7 +17,7 @@ def simulate(first, gains, norm="linf", promised=1.0, order=slice(None)):
         return Passed(np.where(closed >= 1, BROKEN, closed), promised * closed)
 
     images = np.arange(len(first))[order]
-    escalate(search, images, images * 7919 % 1009, norm, "standard")
+    escalate(search, images, images * 7919 % 1009, Threat(norm, 2, "2"), "standard")
     return levels, broken
 
 

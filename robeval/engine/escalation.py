@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robeval.spec.threats import Threat
+
 BROKEN = 2.0
 
 
@@ -45,11 +47,11 @@ _SURPRISE = 1.3  # gradients lie if, on most survivors, the search finds so many
 _LEFT_ON_PURPOSE = 0.1  # of the gap to the boundary: a level stops early on what cannot win, which is no fault
 
 
-def escalate(search: Pass, images: np.ndarray, lots: np.ndarray, norm: str, effort: str) -> None:
+def escalate(search: Pass, images: np.ndarray, lots: np.ndarray, threat: Threat, effort: str) -> None:
     """`lots` orders the images for sampling."""
     (closed, promised), gain, alarmed = search(0, images, "every image"), 0.0, True
-    lying = norm == "pixels" and np.sum(np.sign(closed - _SURPRISE * promised + 1e-9)[closed < BROKEN]) > 0
-    for level, audit in enumerate(() if effort == "quick" else _SPARSE if norm == "pixels" else _DENSE, 1):
+    lying = threat.norm == "pixels" and _gradients_lie(closed[closed < BROKEN], promised[closed < BROKEN], threat)
+    for level, audit in enumerate(() if effort == "quick" else _SPARSE if threat.norm == "pixels" else _DENSE, 1):
         before, survivors = closed.copy(), np.lexsort((lots, -closed))[np.sum(closed == BROKEN) :]
         chosen, reason = survivors[closed[survivors] + audit.nearly * gain > 1], "nearly broken"
         if effort == "thorough":
@@ -68,6 +70,12 @@ def escalate(search: Pass, images: np.ndarray, lots: np.ndarray, norm: str, effo
         broken = np.sum(closed[survivors] == BROKEN)
         alarmed = gain > audit.alarming_gain or broken >= max(_FEWEST_ALARMING, audit.alarming_share * len(images))
         alarmed |= lying and level == 1
+
+
+def _gradients_lie(closed: np.ndarray, promised: np.ndarray, threat: Threat) -> bool:
+    """A search for one pixel tries so many that any hint will do. Only none at all weakens it."""
+    surprising = closed >= _SURPRISE * promised if threat.budget > 1 else promised == 0
+    return 2 * surprising.sum() > len(closed)
 
 
 def _audited(survivors: np.ndarray, lots: np.ndarray, audit: Audit) -> np.ndarray:

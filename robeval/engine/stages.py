@@ -85,7 +85,7 @@ class Stages:
                 continue
             search = partial(self._search, method, threat, budgets, images["label"], standing)
             if method.name == "auto":
-                escalate(search, np.flatnonzero(standing), lots[standing], threat.norm, self.plan.effort)
+                escalate(search, np.flatnonzero(standing), lots[standing], threat, self.plan.effort)
             else:
                 search(0, np.flatnonzero(standing), "every image")
 

@@ -42,7 +42,8 @@ def dense():
 def sparse():
     def sparse_rs(subject, threat):
         result = ours.attack(subject, "sparse-rs", threat)
-        ratio = result.seconds / result.queries / peers.bare_forward_seconds(subject)
+        mean_batch = -(-result.queries // 10_000)
+        ratio = result.seconds / result.queries / peers.bare_forward_seconds(subject, mean_batch)
         return result, f"Sparse-RS, {ratio:.1f}× a bare pass"
 
     table("`auto`", cases.SPARSE, "auto", sparse_rs)

@@ -124,12 +124,11 @@ def measure(peer, subject, threat, device="cpu", **parameters):
     return Result(int(np.sum(held[0] & held[1] & (own[1] | ~own[0]).cpu().numpy())), queries, seconds)
 
 
-def bare_forward_seconds(subject):
-    """For one image, in a plain torch loop at its best batch size."""
-    model, pixels = PlainModel(subject.classifier), torch.tensor(subject.pixels(range(len(subject.dataset))))
+def bare_forward_seconds(subject, batch):
+    """For one image, in a plain torch loop."""
+    model, pixels = PlainModel(subject.classifier), torch.tensor(subject.pixels(range(batch)))
     with torch.no_grad():
-        batches = (pixels[:size] for size in (4, 16, 32, 64, 128))
-        return min(min(timeit.repeat(partial(model, x), number=1, repeat=4)) / len(x) for x in batches)
+        return np.median(timeit.repeat(partial(model, pixels), number=1, repeat=9)) / batch
 
 
 def bare_sweep(subject, first, second):
