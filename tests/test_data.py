@@ -81,7 +81,13 @@ def test_label_tables_as_spreadsheets_save_them(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["cat\nbig dog\nfox", "\ufeffclass\r\ncat\r\n\r\nbig dog\r\nfox\r\n", "cat;big dog;fox", "2,fox\n0,cat\n1,big dog"],
+    [
+        "cat\nbig dog\nfox",
+        "\ufeffclass\r\ncat\r\n\r\nbig dog\r\nfox\r\n",
+        "cat;big dog;fox",
+        "2,fox\n0,cat\n1,big dog",
+        "note,id,name\n,0.0,cat\nrare,1.0,big dog\n,2.0,fox",
+    ],
 )
 def test_class_lists(text):
     Path("classes.txt").write_text(text, encoding="utf-8", newline="")
@@ -125,6 +131,7 @@ def test_bad_data_is_named(refused, fashion):
         "multi-hot": {"images": images, "labels": np.ones((60, 10))},
         "but 59 labels": {"images": images, "labels": labels[1:]},
         "count from 1": {"images": images, "labels": labels + 1},
+        "Did you mean Bag?": {"images": images, "labels": [NAMES[label].replace("Bag", "Bagg") for label in labels]},
         "never loads": {"images": np.array([{}])},
         "Images are (N, H, W)": {"images": images[None]},
     }

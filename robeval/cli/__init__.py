@@ -1,5 +1,6 @@
 """The command line. It parses, calls one function of the API, and prints. Heavy imports wait until then."""
 
+import io
 import json
 import sys
 import traceback
@@ -74,4 +75,6 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a class's name may be beyond the terminal's encoding
     sys.exit(run(sys.argv[1:]))

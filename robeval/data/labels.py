@@ -52,9 +52,14 @@ def match_labels(
                 f"numbered 0 to {count - 1}.{hint if min(indices) > 0 and max(indices) == count else ''}"
             )
         return np.array(indices)[inverse], stated or of_model or fitting or numbered(count)
-    if stated:
-        unknown = next(text for text in spelt if positions([text], stated) is None)
-        raise InputError(f"The label '{unknown}' is not once among the classes.{suggest(unknown, stated)}")
+    known = stated or of_model or []
+    unknown = [text for text in spelt if positions([text], known) is None]
+    # Where most labels are the model's own names, the rest are misspelt, and sorting them would be a wrong guess.
+    if unknown and (stated or 2 * len(unknown) < len(spelt)):
+        raise InputError(
+            f"The label '{unknown[0]}' is not once among the classes ({some(known)}).{suggest(unknown[0], known)} "
+            "Correct it, or give the names in output order with --classes."
+        )
     if fitting and (found := positions(spelt, fitting)) is not None:
         return np.array(found)[inverse], fitting
     merged = list({plain(text): text for text in reversed(spelt)}.values())

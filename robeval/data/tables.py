@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from robeval.spec.classes import names_from_document
+from robeval.spec.classes import names_from_document, whole_number
 from robeval.spec.errors import ImageError, InputError, some
 
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "target", "category", "diagnosis", "y", "classid", "labelid")
@@ -130,6 +130,8 @@ def _class_file(path: Path, count: int) -> list[str]:
         rows = [[cell for cell in cells if cell] for _, cells in _rows(text, delimiter)]
         if len(rows) == 1 and len(rows[0]) == count:
             return rows[0]
+        if len(rows) > count and len(rows[-count - 1]) > 2 and delimiter in _DELIMITERS:
+            rows = _index_and_name(rows[-count - 1], _rows(text, delimiter)[-count:], path) or rows
         if names := _indexed_names(rows[-count:], count, delimiter):
             return names
     lines = [line.strip().strip(_DELIMITERS).strip('"') for line in text.splitlines()]
@@ -138,11 +140,20 @@ def _class_file(path: Path, count: int) -> list[str]:
     return lines[headers[-1] + 1 :] if headers else lines
 
 
+def _index_and_name(header: list[str], body: list[Row], path: Path) -> list[list[str]] | None:
+    """Those two columns of a wider table."""
+    numeric = [place for place in range(len(header)) if all(whole_number(_cell(c, place)) is not None for _, c in body)]
+    named = [place for place, cell in enumerate(header) if _key(cell) in _CLASS_HEADERS and place not in numeric]
+    if numeric and len(named) != 1:
+        raise InputError(f"{path}: cannot tell which column holds the class names. Head exactly one column 'name'.")
+    return [[cells[numeric[0]], _cell(cells, named[0])] for _, cells in body] if numeric else None
+
+
 def _indexed_names(rows: list[list[str]], count: int, delimiter: str) -> list[str] | None:
     """Rows of an index and a name, in either order, counting from 0 or 1."""
     for column in (0, -1):
-        if all(len(cells) > 1 and cells[column].isdecimal() for cells in rows):
-            by_index = {int(cells[column]): delimiter.join(cells[:-1] if column else cells[1:]) for cells in rows}
-            if sorted(by_index) in (list(range(count)), list(range(1, count + 1))):
-                return [by_index[index] for index in sorted(by_index)]
+        by_index = {whole_number(c[column]): delimiter.join(c[:-1] if column else c[1:]) for c in rows if len(c) > 1}
+        for indices in (range(count), range(1, count + 1)):
+            if set(by_index) == set(indices):
+                return [by_index[index] for index in indices]
     return None

@@ -26,7 +26,7 @@ from tests.benchmarks.cases import CORPUS
 from tests.benchmarks.tables import header, row
 
 SEEDS, STATES = range(3), (75, 85, 95, 99)
-TRAINING_IMAGES, EPOCHS = 2000, 35
+TRAINING = {"Fashion-MNIST": (2000, 35), "blood cells": (960, 130), "breast ultrasound": (546, 50)}  # images, epochs
 BUDGETS = {"pixels": ["1", "3", "5"], "linf": ["2/255"]}
 DEFENCES = {"plain": {}, "conformity": {"conformity": True}, "drop-max": {"drop_max": True}}
 
@@ -60,8 +60,9 @@ class Study:
         if not output.exists():
             form = {"Fashion-MNIST": (1, 10), "blood cells": (3, 8)}.get(name, (1, 2))
             start = untrained(output.with_suffix(".start"), *form)
-            settings = Settings(model=start, scale=1, limit=TRAINING_IMAGES, seed=seed, **self.data[name][0])
-            options = Hardening(output=output, from_scratch=True, snapshots=STATES, epochs=EPOCHS, **DEFENCES[defence])
+            images, epochs = TRAINING[name]
+            settings = Settings(model=start, scale=1, limit=images, seed=seed, **self.data[name][0])
+            options = Hardening(output=output, from_scratch=True, snapshots=STATES, epochs=epochs, **DEFENCES[defence])
             harden_model(prepare(settings, Progress(), training=True), options, settings, Progress())
         return output
 
