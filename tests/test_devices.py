@@ -50,6 +50,14 @@ def test_batches_halve_when_memory_runs_out(fashion):
     assert searcher.batch == 8
 
 
+def test_decoding_ahead_changes_no_result(fashion, monkeypatch):
+    monkeypatch.setattr("robeval.engine.execution.shard_size", lambda *_: 9)
+    options = {"data": fashion[0], "labels": fashion[1], "linf": "3/255", "method": "fgsm"}
+    plain = builders.attack(SAMPLE, **options)
+    monkeypatch.setattr("robeval.engine.worker.Worker.uses_gpu", True)
+    assert builders.attack(SAMPLE, **options).tables["attacks"].equals(plain.tables["attacks"])
+
+
 @needs_gpu
 @pytest.mark.parametrize("model", [SAMPLE, SAMPLE_SCRIPT])
 @pytest.mark.parametrize(("method", "norm"), [(name, norm) for name, kind in KINDS.items() for norm in kind.norms])

@@ -1,6 +1,7 @@
 """Who does the units of work."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 from robeval.engine.worker import Worker
@@ -23,5 +24,14 @@ class LocalCrew:
         self.worker = worker
 
     def run(self, jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[Any, Any]]:
-        for job in jobs:
+        for job in _ahead(iter(jobs)) if self.worker.uses_gpu else jobs:
             yield job.key, getattr(self.worker, job.unit)(*job.arguments, advance=advance)
+
+
+def _ahead(jobs: Iterator[Job]) -> Iterator[Job]:
+    """Decodes the next job's images while the GPU works on this one's."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, jobs, None)
+        while job := coming.result():
+            coming = pool.submit(next, jobs, None)
+            yield job

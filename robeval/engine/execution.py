@@ -11,7 +11,7 @@ from robeval.engine import checks
 from robeval.engine.crew import Crew, Job, LocalCrew
 from robeval.engine.recipes import Preprocessing
 from robeval.engine.record import new_record, require_same_run
-from robeval.engine.stages import Stages
+from robeval.engine.stages import Stages, shard_size
 from robeval.engine.subject import Subject, prepare
 from robeval.engine.worker import Worker
 from robeval.runs.run import Run
@@ -52,11 +52,12 @@ def execute(
         raise InputError("Interpolation blends images of different classes, and the data has only one class.")
     with _crew(subject, settings) as crew:
         twin_checks = _check_twin(crew, plan, record) if plan.attacks or settings.device == "cuda" else []
+        record["shard_size"] = shard_size(subject, record["device"]["twin"] == "cuda")
         progress.note(_opening_lines(record, subject))
         with claimed(settings.out, f"{command}-{Path(record['model']['name']).stem}") as folder:
             if earlier := earlier_record(folder):
                 require_same_run(earlier, record, folder)
-                record["created"] = earlier["created"]
+                record |= {key: earlier[key] for key in ("created", "shard_size")}
                 progress.note(f"Carrying on with the run in {folder}.")
             store = Store(folder, record, folder if plan.images else vault)
             store.update()

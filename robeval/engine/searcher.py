@@ -19,21 +19,25 @@ class Searcher:
         self.classifier, self.device = classifier, choose_device(device)
         self.twin: Twin | None = None
         self.why_no_twin = ""
-        if self.device.type == "cuda":
+        if self.on_gpu:
             torch.backends.cudnn.allow_tf32 = False  # or the twin would differ from the file by more than rounding
         try:
             self.twin = build_twin(classifier, trial_pixels, self.device)
         except NoTwinError as error:
             self.why_no_twin, self.device = str(error), torch.device("cpu")
         self.batch = 2 << round(math.log2(best_batch(classifier.shape.values)))
-        if self.twin and self.device.type == "cuda":
+        if self.twin and self.on_gpu:
             self.batch = _batch_that_fits(self.twin, trial_pixels)
         # On a CPU, onnxruntime's forward pass is the faster, as long as it can take whole batches.
-        self._forward_on_twin = self.device.type != "cpu" or not classifier.runtime.quick_is_batched
+        self._forward_on_twin = self.on_gpu or not classifier.runtime.quick_is_batched
         # A twin that rounds differently from the file gives only the direction, and the file says how far it led.
-        self._logits_from_file = bool(self.twin and not self.twin.is_exact and self.device.type == "cpu")
+        self._logits_from_file = bool(self.twin and not self.twin.is_exact and not self.on_gpu)
         self._forward_on_twin &= not self._logits_from_file
         self.slack = self.twin.slack if self.twin and not self._logits_from_file else 0.0
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
 
     def logits(self, x: Tensor) -> Tensor:
         if self.twin is None or not self._forward_on_twin:

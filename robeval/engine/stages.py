@@ -22,6 +22,11 @@ from robeval.spec.progress import Progress
 from robeval.spec.threats import ROUNDING_SLACK, Threat
 
 
+def shard_size(subject: Subject, on_gpu: bool) -> int:
+    """Large enough to fill batches late in a search, and small enough to bound memory and what a crash loses."""
+    return int(np.clip(1_600_000 // subject.classifier.shape.values, 4, 500)) * (4 if on_gpu else 1)
+
+
 @dataclass
 class Stages:
     subject: Subject
@@ -35,8 +40,7 @@ class Stages:
 
     @property
     def shard_size(self) -> int:
-        """Large enough to fill batches late in a search, and small enough to bound memory and what a crash loses."""
-        return int(np.clip(1_600_000 // self.subject.classifier.shape.values, 4, 500))
+        return self.store.record["shard_size"]
 
     def classify(self) -> Table:
         subject = self.subject

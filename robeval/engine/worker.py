@@ -43,6 +43,10 @@ class Worker:
 
         return Searcher(self.classifier, self.trial_pixels, self.device)
 
+    @property
+    def uses_gpu(self) -> bool:
+        return self.classifier.runtime.runs_on == "cuda" or ("searcher" in vars(self) and self.searcher.on_gpu)
+
     def describe_twin(self, advance: Advance = ignore) -> dict[str, object]:
         twin = self.searcher.twin
         return {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robeval.engine.crew import LocalCrew
-from robeval.engine.stages import Stages
+from robeval.engine.stages import Stages, shard_size
 from robeval.engine.worker import Worker
 from robeval.runs.files import join_shards
 from robeval.runs.store import Store
@@ -25,7 +25,7 @@ class Result(NamedTuple):
 
 def _timed(subject, worker, work):
     with tempfile.TemporaryDirectory() as folder:
-        store = Store(Path(folder), {}, None)
+        store = Store(Path(folder), {"shard_size": shard_size(subject, worker.uses_gpu)}, None)
         stages = Stages(subject, Plan(), store, LocalCrew(worker), Progress())
         started = time.perf_counter()
         work(stages)
