@@ -28,7 +28,7 @@ def feature_maps(runs: dict[str, Run]) -> Figure | None:
                 points = points[:: -(-len(labels) // _POINTS)]
                 style = {"color": COLOURS[place % 8], "marker": MARKERS[(place + place // 8) % 8], "linewidths": 0}
                 handles[shortened(run.classes[label], 18)] = axes.scatter(
-                    features["x"][points], features["y"][points], 9, alpha=0.7, **style
+                    features["x"][points], features["y"][points], 9 if len(labels) > 300 else 22, alpha=0.7, **style
                 )
             title = f"{shortened(name, 34)}\n{shortened(layer.layer, 26)}: conformity {layer.conformity:.3f}"
             axes.set(title=title, xticks=[], yticks=[])
