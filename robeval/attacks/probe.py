@@ -21,6 +21,7 @@ class Probe(ABC):
     budget: float
     target: int | None
     has_gradients: bool
+    is_rough = False  # whether rounding inside the model makes its logits jitter
     slack = 0.0  # how far these logits may be from the file's
     standing: Tensor  # which images the judge has not yet seen broken
 

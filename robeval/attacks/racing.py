@@ -45,6 +45,7 @@ _LEVELS = (
 )
 _RIVALS = 9
 _PACE = 2  # a track may yet gain so many times what its last round did
+_JITTER = 0.12  # more doubt for an int8 model, on which every step near the boundary is another throw of the dice
 _DECAY = 0.3
 _BLIND_LEVEL = 2  # without gradients, the squares start with this level's queries
 
@@ -66,7 +67,8 @@ def _race_gradients(ball: Ball, plan: Level) -> Tracks:
     nearest = _open(ball, probe.tracks_by_rival(1), 2)
     tracks = nearest + _open(ball, probe.tracks_by_rival(_RIVALS, skip=1), 1)
     for following in plan.rounds:
-        promise = tracks.lead + _PACE * (tracks.lead - tracks.before) + following.doubt * tracks.margin
+        doubt = following.doubt + _JITTER * probe.is_rough
+        promise = tracks.lead + _PACE * (tracks.lead - tracks.before) + doubt * tracks.margin
         entering = ~(promise < -probe.slack) | tracks.best_of_each_image(tracks.lead, plan.sure)
         tracks.keep(entering & tracks.best_of_each_image(tracks.lead, following.most))
         tracks += _restarted(ball, tracks, following.restarts)

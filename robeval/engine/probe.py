@@ -32,7 +32,7 @@ class JudgedProbe(Probe):
         self.searcher, self.threat, self.target, self.advance = searcher, threat, target, advance
         self.norm, self.budget, self.has_gradients = threat.norm, threat.budget, searcher.twin is not None
         self.findings: dict[int, Finding] = {}
-        self.share, self.slack = 0.0, searcher.slack
+        self.share, self.slack, self.is_rough = 0.0, searcher.slack, searcher.classifier.runtime.is_quantised
 
         # The judge keeps its own copies, which no attack can reach through the tensors.
         self._judge: Callable[[np.ndarray, np.ndarray], dict[int, Finding]] = lambda rows, inputs: judge(

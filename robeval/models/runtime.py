@@ -33,6 +33,10 @@ class Runtime(ABC):
     has_head: bool = False  # whether `quick` and the networks can give the logits beneath a softmax or sigmoid
     quick_is_batched: bool = False
 
+    @property
+    def is_quantised(self) -> bool:
+        return False
+
     @abstractmethod
     def input_form(self, hints: Hints) -> InputForm:
         """Works out the input, and with it the scores and how to batch."""

@@ -65,7 +65,9 @@ class Comparison:
         lists = {kind: [str(m) for m in findings if findings[m] == kind] for kind in ("better", "worse")}
         worse = f"; it is worse on {', '.join(lists['worse'])}" if lists["worse"] else ""
         if not lists["better"]:
-            return f"{name} is no better than {self.reference} on anything measured, as far as these images show{worse}."
+            return (
+                f"{name} is no better than {self.reference} on anything measured, as far as these images show{worse}."
+            )
         return f"{name} is better than {self.reference} on {', '.join(lists['better'])}{worse}."
 
     @cached_property
