@@ -15,10 +15,14 @@ from robeval.spec.images import pixel_hash, stream
 from robeval.spec.progress import Advance, ignore
 from robeval.spec.threats import Threat
 
+_TYPICAL_STEPS = 15
 _LATE = 0.9  # the share of a search after which a success suggests that more steps would find more
 
 
 class JudgedProbe(Probe):
+    is_open_ended = False  # whether the search is many loops, so that the share of one says little about the whole
+    _steps = 0
+
     def __init__(
         self,
         searcher: Searcher,
@@ -86,8 +90,9 @@ class JudgedProbe(Probe):
         return torch.from_numpy(draws).to(self.clean.device)
 
     def reached(self, share: float) -> None:
-        self.share = share
-        self.advance(len(self.findings) + share * (len(self.clean) - len(self.findings)))
+        self.share, self._steps = share, self._steps + 1
+        done = self._steps / (self._steps + _TYPICAL_STEPS) if self.is_open_ended else share
+        self.advance(len(self.findings) + done * (len(self.clean) - len(self.findings)))
 
     def _share_of_margin(self, lead: Tensor) -> Tensor:
         return (1 - lead / self._clean_lead.clamp(max=-1e-20)).nan_to_num().clamp(0, 1)

@@ -95,6 +95,7 @@ class Worker:
         seed = (task.seed, task.method.name, task.level)
         probe = JudgedProbe(self.searcher, pixels, labels, task.threat, task.target, seed, advance)
         parameters = {"level": task.level} if task.method.name == "auto" else task.method.parameters
+        probe.is_open_ended = task.method.name == "auto"
         if probe.standing.any():
             METHODS[task.method.name](probe, **parameters)
         facts = {**probe.counts, "closed": probe.closed, "promised": probe.promised}

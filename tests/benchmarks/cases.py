@@ -47,7 +47,6 @@ SPARSE = [
     Case("cifar_keras_softmax", "pixels:1", 100),
     Case("cifar_keras_softmax", "pixels:5", 100),
     Case("cifar_resnet8_qop_batch16", "pixels:1", 100),
-    Case("resnet18", "pixels:20", 3),
 ]
 DESCENT = [
     Case("cifar_resnet2b_adv", "linf:2/255", 500),

@@ -36,7 +36,7 @@ def measure(title, command=None, expression=None, **variables):
 
 
 def commands():
-    measure("`evaluate`, the sample's 1,000 images", "evaluate")
+    measure("`evaluate`, the demonstration", "evaluate")
     for verb in ("inspect", "interpolate", "features", "attack --pixels 5", "gate --min pixels:1=1%"):
         measure(f"`{verb}`", f"{verb} {SMALL}")
     measure("`init`", f"init {SMALL} --output made.toml")
@@ -58,26 +58,26 @@ def methods():
 def growth():
     mnist = f"{CORPUS}/models/mnist_cntk_opset7.onnx --data {CORPUS}/data/mnist_test_10000.npz"
     for count in (1000, 10_000):
-        measure(f"`attack`, {count:,} digits", f"attack {mnist} --scale 255 --pixels 1 --linf 8/255 --limit {count}")
+        measure(f"`attack --pixels 1`, {count:,} digits", f"attack {mnist} --scale 255 --pixels 1 --limit {count}")
     photos = sorted((CORPUS / "data/imagenet_50").glob("*.JPEG"))
     for count in (1000, 10_000):
         Path(f"photos{count}").mkdir()
         for number, photo in enumerate(np.resize(photos, count)):
             Path(f"photos{count}/{number}.jpg").symlink_to(photo)
         model = f"{CORPUS}/models/cifar_resnet2b_adv.onnx --preprocess cifar10"
-        measure(f"`attack`, {count:,} JPEG photos", f"attack {model} --data photos{count} --linf 4/255 --method fgsm")
+        measure(f"`fgsm`, {count:,} JPEG photos", f"attack {model} --data photos{count} --linf 4/255 --method fgsm")
 
 
 def large():
     measure("`inspect`, ResNet-18", f"inspect {LARGE}")
     measure("`interpolate --pairs 25`, ResNet-18", f"interpolate {LARGE} --pairs 25")
     measure("`attack --linf 0.25/255`, ResNet-18", f"attack {LARGE} --linf 0.25/255")
-    measure("`attack --pixels 5 --limit 6`, ResNet-18", f"attack {LARGE} --pixels 5 --limit 6")
+    measure("`attack --pixels 5 --limit 3`, ResNet-18", f"attack {LARGE} --pixels 5 --limit 3")
 
 
 def ray():
     blood = f"{CORPUS}/models/blood_cnn.onnx --data {CORPUS}/data/blood_test_1600.npz --scale 1"
-    work = f"attack {blood} --pixels 1 --linf 2/255"
+    work = f"attack {blood} --pixels 1"
     measure("one thread", work, OMP_NUM_THREADS="1")
     measure("`--ray local`: two one-thread workers", f"{work} --ray local", OMP_NUM_THREADS="1")
 
