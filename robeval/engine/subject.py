@@ -105,7 +105,7 @@ def prepare(
     if settings.pair and settings.data is not None:
         subject.dataset, subject.labels = open_pictures(list(settings.pair)), None
     # A demonstration takes only some of the sample images, so that it ends in seconds.
-    limit = settings.limit or (int(np.clip(400_000 // classifier.shape.values, 8, 300)) if demonstration else None)
+    limit = settings.limit or (int(np.clip(400_000 // classifier.shape.values, 8, 250)) if demonstration else None)
     if limit and limit < len(subject.dataset):
         return subject.take(np.sort(subject.dataset.sample(limit, settings.seed)))
     return subject
