@@ -36,7 +36,7 @@ def measure(title, command=None, expression=None, **variables):
 
 
 def commands():
-    measure("`evaluate`, the demonstration", "evaluate")
+    measure("`evaluate`, on 300 images", "evaluate --limit 300")
     for verb in ("inspect", "interpolate", "features", "attack --pixels 5", "gate --min pixels:1=1%"):
         measure(f"`{verb}`", f"{verb} {SMALL}")
     measure("`init`", f"init {SMALL} --output made.toml")
