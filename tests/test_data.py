@@ -105,7 +105,7 @@ def test_picture_modes_are_read_rightly():
         encoded(picture.rotate(90, expand=True), exif=exif),
     ]
     for content in contents:
-        assert np.allclose(fit(decode(content, ""), Shape(3, 4, 6), "256"), colours.transpose(2, 0, 1) / 255)
+        assert np.allclose(fit(decode(content, ""), Shape(3, 4, 6), "256"), colours)
     deep = np.array([[0, 300, 65535]], np.uint16)
     assert np.allclose(decode(encoded(Image.fromarray(deep)), "")[..., 0], deep / 65535)
 
@@ -155,3 +155,17 @@ def test_an_array_past_the_limit_is_refused_from_its_header(refused):
 def test_unlabelled_images_get_no_accuracy(fashion):
     run = robeval.attack(SAMPLE, data=fashion[0][:6], pixels=1)
     assert list(run.metrics) == ["pixels:1"] and "no labels" in run.caveat
+
+
+def test_a_picture_is_decoded_once_while_there_is_room(fashion, monkeypatch):
+    builders.class_folders("images", *fashion)
+    decoded = []
+    monkeypatch.setattr(
+        "robeval.data.files.decode", lambda content, name: decoded.append(name) or decode(content, name)
+    )
+    monkeypatch.setattr("robeval.data.sources._BYTES_KEPT", 40 * 28 * 28)
+    dataset, shape = open_data("images"), Shape(1, 28, 28)
+    first = dataset.pixels(range(60), shape, "stretch")
+    assert np.array_equal(dataset.take(np.arange(60)[::-1]).pixels(range(60), shape, "stretch"), first[::-1])
+    assert len(decoded) == 60 + 20
+    assert dataset.pixels([0, 0], Shape(3, 14, 14), "stretch").shape == (2, 3, 14, 14)

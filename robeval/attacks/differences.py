@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from robeval.attacks.balls import Ball
-from robeval.attacks.probe import Probe
+from robeval.attacks.probe import RIVALS, Probe
 from robeval.attacks.tracks import Tracks, each
+from robeval.spec.images import images_at_once
 
 _MOST_CELLS = 1024
 _NUDGE = 8 / 255  # large enough to cross the steps of a tree or of a quantised input
-_VALUES_AT_ONCE = 2_000_000
 
 
 def descend_by_differences(ball: Ball, steps: int) -> Tracks:
@@ -43,10 +43,10 @@ def _gradient(ball: Ball, track: Tracks, cells: Tensor) -> Tensor:
     nudges = torch.where(brightness > 0, -_NUDGE, _NUDGE).float()
     logits = [
         _nudged_logits(probe, track, (cells == each(some, track.x)) * each(nudges[some], track.x))
-        for some in torch.arange(len(nudges)).split(max(1, _VALUES_AT_ONCE // cells.numel()))
+        for some in torch.arange(len(nudges)).split(images_at_once(cells.numel()))
     ]
     slopes = (torch.cat(logits) - track.logits).nan_to_num(0, 0, 0) / (nudges * cells.flatten().bincount())[:, None]
-    rivals, label = probe.rivals(track.rows, 9)[0], probe.labels[track.rows]
+    rivals, label = probe.rivals(track.rows, RIVALS)[0], probe.labels[track.rows]
     gradients = (slopes[:, rivals] - slopes[:, label]).T[:, cells]
     rows = track.rows.expand(len(rivals))
     ahead = ball.project(rows, track.x + 2 * ball.radius * ball.direction(ball.usable(gradients, track.x)))

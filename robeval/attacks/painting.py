@@ -5,8 +5,7 @@ from torch import Tensor
 
 from robeval.attacks.probe import Probe
 from robeval.attacks.tracks import Tracks
-
-_VALUES_AT_ONCE = 2_000_000  # painted images exist only a few at a time
+from robeval.spec.images import images_at_once
 
 
 def pixel_budget(probe: Probe) -> int:
@@ -20,7 +19,7 @@ def painted(probe: Probe, tracks: Tracks) -> Tensor:
 
 
 def painted_logits(probe: Probe, tracks: Tracks) -> Tensor:
-    size = max(1, _VALUES_AT_ONCE // probe.clean[0].numel())
+    size = images_at_once(probe.clean[0].numel())
     parts = (tracks[start : start + size] for start in range(0, len(tracks), size))
     return torch.cat([probe.logits(part.rows, painted(probe, part)) for part in parts])
 

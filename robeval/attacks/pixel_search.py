@@ -10,7 +10,7 @@ from torch import Tensor
 from robeval.attacks.climbing import accept_best
 from robeval.attacks.hunches import Hunches
 from robeval.attacks.painting import clean_colours, painted, painted_logits, pixel_budget
-from robeval.attacks.probe import Probe
+from robeval.attacks.probe import RIVALS, Probe
 from robeval.attacks.tracks import Tracks
 
 
@@ -18,7 +18,7 @@ class Round(NamedTuple):
     steps: int
     width: int  # tries a step
     closed: float = -math.inf  # the share of its margin that a track must have closed to enter
-    most: int = 9  # tracks an image
+    most: int = RIVALS  # tracks an image
     parts: int = 20  # a step lifts one in so many of the pixels, rounded up
     kicks: int = 0  # copies of each track that enters, with some of their pixels thrown away
 
@@ -42,7 +42,6 @@ _MORE_PIXELS = (
     (Round(5, 16, parts=5), Round(10, 24, most=4), *[Round(8, 24, most=2, kicks=4)] * 3, Round(24, 40, most=2)),
     (Round(5, 32, parts=5), Round(20, 32), *[Round(12, 32, most=3, kicks=3)] * 4, Round(40, 48, most=2)),
 )
-_RIVALS = 9
 _THROWN = 0.5  # the share of its pixels that a kick throws
 _AGEING = 0.85  # of a pixel's worth, each step, so that the strong ones are lifted too in time
 
@@ -53,7 +52,7 @@ def search_pixels(probe: Probe, level: int) -> None:
     if pixel_budget(probe) > 1:
         # Most images that fall at all fall at once to their nearest rival.
         _run(hunches, tracks, Round(3, 3, parts=3))
-        others = _empty(hunches, probe.tracks_by_rival(_RIVALS, skip=1))
+        others = _empty(hunches, probe.tracks_by_rival(RIVALS, skip=1))
         _run(hunches, others, Round(1, 1, parts=1))
         tracks += others
     for plan in (_MORE_PIXELS if pixel_budget(probe) > 1 else _ONE_PIXEL)[level]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from robeval.attacks.tracks import Tracks
 
+RIVALS = 9  # the wrong classes that `auto` aims for, as in AutoAttack
 Loss = Callable[[Tensor, Tracks], Tensor]  # logits and their tracks, to one number a track that the attack raises
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from robeval.attacks.balls import Ball, ball_of
 from robeval.attacks.descent import descend
 from robeval.attacks.differences import descend_by_differences
-from robeval.attacks.probe import Probe
+from robeval.attacks.probe import RIVALS, Probe
 from robeval.attacks.square import first_guess, search_squares
 from robeval.attacks.tracks import Tracks, each
 
@@ -43,7 +43,6 @@ _LEVELS = (
     Level((Round(4, 2, restarts=9), Round(12, 2, 0.1, 20), Round(40, 2, 0.05, 5)), 2, 40, 32),
     Level((Round(20, 2, restarts=3), Round(80, 2)), 1, 500, 8),
 )
-_RIVALS = 9
 _PACE = 2  # a track may yet gain so many times what its last round did
 _JITTER = 0.12  # more doubt for an int8 model, on which every step near the boundary is another throw of the dice
 _DECAY = 0.3
@@ -65,7 +64,7 @@ def _race_gradients(ball: Ball, plan: Level) -> Tracks:
     probe = ball.probe
     # Most images that fall at all fall at once to their nearest rival.
     nearest = _open(ball, probe.tracks_by_rival(1), 2)
-    tracks = nearest + _open(ball, probe.tracks_by_rival(_RIVALS, skip=1), 1)
+    tracks = nearest + _open(ball, probe.tracks_by_rival(RIVALS, skip=1), 1)
     for following in plan.rounds:
         doubt = following.doubt + _JITTER * probe.is_rough
         promise = tracks.lead + _PACE * (tracks.lead - tracks.before) + doubt * tracks.margin

@@ -15,11 +15,11 @@ from robeval.data.labels import as_labels
 from robeval.data.splits import SPLIT_NAMES, choose_split
 from robeval.spec import limits
 from robeval.spec.errors import InputError, some
+from robeval.spec.images import CHANNEL_COUNTS
 
 _IMAGE_KEYS = ("images", "image", "imgs", "x", "data", "inputs", "arr0")
 _LABEL_KEYS = ("labels", "label", "y", "targets", "target", "arr1")
 _NAME_KEYS = ("classnames", "classes", "labelnames")
-_CHANNEL_COUNTS = (1, 3, 4)
 
 
 class Arrays:
@@ -119,7 +119,7 @@ def _channels_last(array: np.ndarray, name: str) -> np.ndarray:
         return array.reshape(len(array), math.isqrt(array.shape[1]), -1, 1)
     if array.ndim == 3:
         return array[None] if array.shape[2] == 3 and array.shape[1] > 4 else array[..., None]
-    if array.ndim == 4 and array.shape[3] in _CHANNEL_COUNTS:
+    if array.ndim == 4 and array.shape[3] in CHANNEL_COUNTS:
         return array
     if array.ndim == 4:
         return array.transpose(0, 2, 3, 1) if array.shape[1] <= array.shape[3] else array

@@ -1,28 +1,14 @@
 """A list of images, with or without labels."""
 
 import hashlib
-import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from robeval.data.pictures import fit
+from robeval.data.pictures import as_pixels, fit
+from robeval.data.sources import Decoded, Source
 from robeval.spec.images import Shape, stream
-
-
-class Source(Protocol):
-    """Where the images lie."""
-
-    encoded: bool  # whether reading one means decoding a file
-
-    def image(self, row: int) -> np.ndarray:
-        """HWC: uint8, or float32 in [0, 1] where 8 bits would lose detail."""
-
-    def content(self, row: int) -> bytes:
-        """The bytes that identify the image."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +18,7 @@ class Dataset:
     ids: np.ndarray
     labels: np.ndarray | None = None  # as the data spells them
     class_names: list[str] | None = None  # what numeric labels stand for, where the data says
+    decoded: Decoded = field(default_factory=Decoded)
 
     @classmethod
     def of(
@@ -59,19 +46,14 @@ class Dataset:
 
     def pixels(self, indices: Iterable[int], shape: Shape, resize: str) -> np.ndarray:
         """NCHW float32 in [0, 1], at the model's size."""
-        rows = self.rows[np.fromiter(indices, int)]
+        rows = self.rows[np.fromiter(indices, int)].tolist()
         batch = np.empty((len(rows), *shape), np.float32)
-
-        def read(place: int) -> None:
-            batch[place] = fit(self.source.image(rows[place]), shape, resize)
-
-        # Pillow releases the GIL while it decodes, which pays only for large pictures.
-        if self.source.encoded and shape.height > 64:
-            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-                list(pool.map(read, range(len(rows))))
+        if self.source.encoded:
+            images = self.decoded.fitted(self.source, rows, shape, resize)
         else:
-            for place in range(len(rows)):
-                read(place)
+            images = (fit(self.source.image(row), shape, resize) for row in rows)
+        for place, image in enumerate(images):
+            batch[place] = as_pixels(image)
         return batch
 
     def native_shapes(self) -> list[Shape]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robeval.spec.classes import plain, positions, whole_number
+from robeval.spec.classes import plain, positions, unmatched, whole_number
 from robeval.spec.errors import InputError, some, suggest
 
 
@@ -53,7 +53,7 @@ def match_labels(
             )
         return np.array(indices)[inverse], stated or of_model or fitting or numbered(count)
     known = stated or of_model or []
-    unknown = [text for text in spelt if positions([text], known) is None]
+    unknown = unmatched(spelt, known)
     # Where most labels are the model's own names, the rest are misspelt, and sorting them would be a wrong guess.
     if unknown and (stated or 2 * len(unknown) < len(spelt)):
         raise InputError(

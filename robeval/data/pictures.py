@@ -36,12 +36,14 @@ def decode(content: bytes, name: str) -> np.ndarray:
 
 
 def fit(image: np.ndarray, shape: Shape, resize: str) -> np.ndarray:
-    """CHW float32 in [0, 1]. An 8-bit image stays on the 8-bit grid, as in a Pillow or torchvision pipeline."""
+    """At the model's size, and still HWC. An 8-bit image stays 8-bit, as in a Pillow or torchvision pipeline."""
     image = _with_channels(image, shape.channels)
-    if image.shape[:2] != shape[1:]:
-        image = _resized(image, shape, resize)
-    pixels = from_bytes(image) if image.dtype == np.uint8 else image
-    return np.broadcast_to(pixels.transpose(2, 0, 1), shape)
+    return image if image.shape[:2] == shape[1:] else _resized(image, shape, resize)
+
+
+def as_pixels(image: np.ndarray) -> np.ndarray:
+    """CHW float32 in [0, 1]."""
+    return (from_bytes(image) if image.dtype == np.uint8 else image).transpose(2, 0, 1)
 
 
 def _with_channels(image: np.ndarray, channels: int) -> np.ndarray:
@@ -72,4 +74,4 @@ def _resized(image: np.ndarray, shape: Shape, resize: str) -> np.ndarray:
     pictures = (Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes)
     resized = np.dstack([np.asarray(picture) for picture in pictures])
     top, left = round((height - shape.height) / 2), round((width - shape.width) / 2)
-    return resized[top : top + shape.height, left : left + shape.width]
+    return resized[top : top + shape.height, left : left + shape.width].copy()

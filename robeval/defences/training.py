@@ -29,7 +29,7 @@ def train(trainee: Trainee, subject: Subject, options: Hardening, seed: int, pro
     generator, device = torch.Generator().manual_seed(seed), trainee.twin.device
     if options.from_scratch:
         trainee.start_afresh(generator)
-    batch = 64 if subject.classifier.shape.values < 50_000 else 16
+    batch = 16 if subject.classifier.shape.is_large else 64
     per_epoch = math.ceil(len(subject.labels) / batch)
     epochs = options.epochs or max(_EPOCHS, math.ceil(_FEWEST_STEPS / per_epoch))
     optimiser = _optimiser(trainee, options.learning_rate)

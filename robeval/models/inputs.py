@@ -8,9 +8,8 @@ import numpy as np
 
 from robeval.spec import limits
 from robeval.spec.errors import InputError
-from robeval.spec.images import Shape, stream
+from robeval.spec.images import CHANNEL_COUNTS, Shape, stream
 
-_CHANNEL_COUNTS = (1, 3, 4)
 Dims = tuple[int | None, ...]  # None is a free dimension
 
 
@@ -87,7 +86,7 @@ def form_of_declared(dims: Dims, dtype: str, hints: Hints) -> InputForm:
 
 def _spatial(dims: Dims, hints: Hints) -> tuple[Shape, bool]:
     data_channels = {shape.channels for shape in hints.shapes}
-    first, last = (side in _CHANNEL_COUNTS for side in (dims[0], dims[2]))
+    first, last = (side in CHANNEL_COUNTS for side in (dims[0], dims[2]))
     if first == last and not hints.layout:
         first, last = (side in data_channels for side in (dims[0], dims[2]))
     if first == last and not hints.layout:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robeval.spec.images import from_bytes, to_bytes
+from robeval.spec.images import CHANNEL_COUNTS, from_bytes, to_bytes
 
 PARTIAL = ".partial"
 Table = dict[str, np.ndarray]  # columns of equal length
@@ -68,7 +68,7 @@ def write_image(root: Path, stem: str, pixels: np.ndarray) -> str:
     """From CHW. A PNG where that loses nothing, else HWC float32. Returns the path from `root`."""
     image, content = pixels.transpose(1, 2, 0), io.BytesIO()
     levels = to_bytes(image)
-    if image.shape[2] in (1, 3, 4) and np.array_equal(from_bytes(levels), image):
+    if image.shape[2] in CHANNEL_COUNTS and np.array_equal(from_bytes(levels), image):
         name = f"{stem}.png"
         Image.fromarray(levels[..., 0] if image.shape[2] == 1 else levels).save(content, "png", compress_level=1)
     else:

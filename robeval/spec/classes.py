@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from robeval.spec.errors import InputError, some, suggest
@@ -42,8 +43,17 @@ def plain(text: str) -> str:
 def positions(texts: list[str], names: list[str]) -> list[int] | None:
     """Exact spellings first, then without regard to case and separators. A repeated name matches nothing."""
     for form in (str, plain):
-        counts = Counter(map(form, names))
-        place = {form(name): index for index, name in enumerate(names) if counts[form(name)] == 1}
+        place = _places(names, form)
         if all(form(text) in place for text in texts):
             return [place[form(text)] for text in texts]
     return None
+
+
+def unmatched(texts: list[str], names: list[str]) -> list[str]:
+    exact, loose = _places(names, str), _places(names, plain)
+    return [text for text in texts if text not in exact and plain(text) not in loose]
+
+
+def _places(names: list[str], form: Callable[[str], str]) -> dict[str, int]:
+    counts = Counter(map(form, names))
+    return {form(name): index for index, name in enumerate(names) if counts[form(name)] == 1}

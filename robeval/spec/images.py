@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+CHANNEL_COUNTS = (1, 3, 4)  # grey, colour, and colour with alpha
+
 
 class Shape(NamedTuple):
     channels: int
@@ -15,9 +17,19 @@ class Shape(NamedTuple):
     def values(self) -> int:
         return self.channels * self.height * self.width
 
+    @property
+    def is_large(self) -> bool:
+        """From about 128 px in colour."""
+        return self.values >= 50_000
+
     def __str__(self) -> str:
         colour = {1: "grey", 3: "colour"}.get(self.channels, f"{self.channels}-channel")
         return f"{self.height}x{self.width} {colour}"
+
+
+def images_at_once(values_per_image: int) -> int:
+    """How many to make at a time, where all of them together would not stay in the cache."""
+    return max(4, 2_000_000 // values_per_image)
 
 
 def to_bytes(pixels: np.ndarray) -> np.ndarray:
