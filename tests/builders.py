@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from robeval.engine.execution import execute
-from robeval.engine.subject import SAMPLES, prepare
+from robeval.engine.preparation import SAMPLES, prepare
 from robeval.spec.plan import Plan, attacks_of
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Settings

@@ -1,9 +1,10 @@
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.builders import SAMPLE, imports_of
+from tests.builders import COMMAND, SAMPLE, imports_of
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["attack", "--help"]])
@@ -61,3 +62,11 @@ def test_nothing_but_a_threshold_exits_with_1(error, status, cli, monkeypatch):
     monkeypatch.setattr("robeval.engine.worker.Worker.classify", fail)
     result = cli("interpolate")
     assert result.status == status and "Traceback" not in result.err and "--out robeval-runs" in result.err
+
+
+def test_a_reader_that_stops_early_leaves_the_exit_status_alone(small):
+    for floor, status in (("1%", 0), ("100%", 1)):
+        command = [*COMMAND, "gate", *map(str, small), "--min", f"accuracy={floor}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+            process.stdout.close()
+        assert process.returncode == status

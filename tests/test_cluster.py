@@ -4,7 +4,7 @@ import signal
 import pytest
 
 import robeval
-from robeval.engine.stages import Stages
+from robeval.engine.shards import Shards
 from robeval.runs.store import Store
 from tests.builders import SAMPLE
 
@@ -32,7 +32,7 @@ def test_two_nodes_give_the_local_verdicts_even_when_a_worker_dies(two_nodes, fa
     psutil = pytest.importorskip("psutil")
     options = {"data": fashion[0], "labels": fashion[1], "pixels": 2, "linf": "3/255", "pairs": 20}
     local = robeval.evaluate(SAMPLE, **options)
-    monkeypatch.setattr(Stages, "shard_size", 8)
+    monkeypatch.setattr(Shards, "size", 8)
     save, killed = Store.save, []
 
     def save_and_kill(self, name, shard):

@@ -51,7 +51,7 @@ def test_batches_halve_when_memory_runs_out(fashion):
 
 
 def test_decoding_ahead_changes_no_result(fashion, monkeypatch):
-    monkeypatch.setattr("robeval.engine.execution.shard_size", lambda *_: 9)
+    monkeypatch.setattr("robeval.engine.shards.Shards.size", 9)
     options = {"data": fashion[0], "labels": fashion[1], "linf": "3/255", "method": "fgsm"}
     plain = builders.attack(SAMPLE, **options)
     monkeypatch.setattr("robeval.engine.worker.Worker.uses_gpu", True)

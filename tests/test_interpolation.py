@@ -65,3 +65,10 @@ def test_pairs_are_distinct_cross_class_and_even(sizes, wanted):
 
 def test_the_papers_protocol_gives_its_189_pairs():
     assert len(choose_pairs(np.arange(70) % 7, Sweeps(500, 3, 100), 0)) == 189
+
+
+def test_only_the_worst_paths_of_all_shards_keep_pictures():
+    run = robeval.interpolate(SAMPLE, data=builders.SAMPLE_DATA, pairs=600, steps=10)
+    paths, areas = run.facts["paths"], run.facts["pairs"]["interference_area"]
+    assert len(list(run.folder.glob("shards/sweep-*"))) > 1
+    assert paths["strip"].shape == (4, 11, 28, 28, 1) and set(paths["pair"]) == set(np.argsort(-areas)[:4])

@@ -2,13 +2,16 @@ import errno
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 from filelock import FileLock
 
 import robeval
+from robeval.runs.store import claimed
 from tests.builders import SAMPLE_SCRIPT
 
 WORK = "--pixels", 1, "--linf", "3/255", "--pairs", 6, "--limit", 30
@@ -73,3 +76,16 @@ def test_nothing_else_is_overwritten(cli, refused, small):
         refused("Another robeval process", *work)
     assert contents("run") == before and robeval.Run("run").status == "complete"
     refused("holds other files", *work[:-1], ".")
+
+
+def test_runs_that_start_together_get_a_folder_each():
+    start = Barrier(8)
+
+    def claim(_):
+        start.wait()
+        with claimed(None, "gate") as folder:
+            return folder
+
+    with ThreadPoolExecutor(8) as pool:
+        folders = list(pool.map(claim, range(8)))
+    assert len(set(folders)) == 8

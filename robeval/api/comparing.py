@@ -4,35 +4,48 @@ import shutil
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 from robeval.api import SILENT, keeping_names_private
 from robeval.engine.execution import execute
-from robeval.engine.recipes import Preprocessing
+from robeval.engine.preparation import SAMPLES, prepare, prepare_to_resume, recorded_classifier
 from robeval.engine.replay import replay
-from robeval.engine.subject import SAMPLES, Subject, prepare, recorded_classifier
+from robeval.engine.subject import Subject
 from robeval.models.classifier import Classifier
 from robeval.report.writing import write_comparison
 from robeval.runs.baseline import differences
 from robeval.runs.commands import recorded_settings
 from robeval.runs.comparison import COMPARISON, Comparison
 from robeval.runs.files import write_json
-from robeval.runs.run import Run
-from robeval.runs.store import SCHEMA, Store, claimed, earlier_record, slug
+from robeval.runs.run import Run, saved_run
+from robeval.runs.store import SCHEMA, claimed, earlier_record, slug
 from robeval.spec.config import load_settings
 from robeval.spec.errors import InputError
 from robeval.spec.plan import DEFAULT_SUITE, Plan, Sweeps, attacks_of
 from robeval.spec.progress import Progress
-from robeval.spec.settings import Settings
+from robeval.spec.settings import Settings, given
+
+_OF_THE_DATA = ("data", "labels", "split", "limit", "seed", "classes")
 
 
 @dataclass
 class Side:
     name: str
     settings: Settings
-    saved: Run | None = None
-    subject: Subject | None = None
+    source: Run | Subject
+
+    @cached_property
+    def data_hash(self) -> str:
+        return self.source.record["data"]["sha256"] if isinstance(self.source, Run) else self.source.dataset.sha256()
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        if isinstance(self.source, Run):
+            return recorded_classifier(self.source.record, self.settings.trust_model)
+        return self.source.classifier
 
 
 def compare(*subjects: Any, progress: Progress = SILENT, **options: Any) -> Comparison:
@@ -40,146 +53,111 @@ def compare(*subjects: Any, progress: Progress = SILENT, **options: Any) -> Comp
     if len(subjects) == 1:
         raise InputError("Give at least two models or runs to compare.")
     with keeping_names_private(options.get("images")):
-        return compare_sides(_sides(subjects, options, progress), progress)
+        sides = _sides(subjects, options, progress) if subjects else _samples(Settings.checked(options), progress)
+        return compare_sides(sides, progress)
+
+
+def _samples(settings: Settings, progress: Progress) -> list[Side]:
+    names = ("fashion_cnn.onnx", "fashion_cnn_hardened.onnx")
+    return [Side(name, settings, prepare(settings, progress, sample=SAMPLES / name)) for name in names]
 
 
 def _sides(subjects: tuple[Any, ...], options: dict[str, Any], progress: Progress) -> list[Side]:
-    if not subjects:
-        settings = Settings.checked({key: value for key, value in options.items() if value is not None})
-        names = ("fashion_cnn.onnx", "fashion_cnn_hardened.onnx")
-        return [Side(name, settings, subject=prepare(settings, progress, sample=SAMPLES / name)) for name in names]
-    saved = [Run(getattr(s, "folder", s)) if isinstance(s, Run) or _is_folder(s) else None for s in subjects]
+    saved = [saved_run(subject) for subject in subjects]
     # Models follow the first saved run's data, unless told otherwise.
-    inherited = next((recorded_settings(run.record) for run in saved if run), {})
-    inherited = {
-        key: inherited[key] for key in ("data", "labels", "split", "limit", "seed", "classes") if key in inherited
-    }
-    options = inherited | {key: value for key, value in options.items() if value is not None}
+    recorded = next((recorded_settings(run.record) for run in saved if run), {})
+    options = {key: recorded[key] for key in _OF_THE_DATA if key in recorded} | given(options)
     sides = []
-    for subject, run in zip(subjects, saved, strict=True):
+    for place, (subject, run) in enumerate(zip(subjects, saved, strict=True), 1):
         settings = load_settings(model=None if run else subject, **options)
-        name = (
-            run.record["model"]["name"]
-            if run
-            else Path(subject).name
-            if isinstance(subject, str | Path)
-            else type(subject).__name__
-        )
-        sides.append(Side(name, settings, run))
+        if run:
+            run.require_complete()
+            sides.append(Side(run.record["model"]["name"], settings, run))
+        else:
+            name = Path(subject).name if isinstance(subject, str | Path) else type(subject).__name__
+            folder = settings.out and settings.out / _folder_name(place, name)
+            sides.append(Side(name, settings, prepare_to_resume(folder, settings, progress)))
     return sides
 
 
-def _is_folder(subject: Any) -> bool:
-    return isinstance(subject, str | Path) and Path(subject).is_dir()
+def _folder_name(place: int, name: str) -> str:
+    return f"{place}-{slug(Path(name).stem)}"
 
 
 def compare_sides(sides: list[Side], progress: Progress, notes: tuple[str, ...] = ()) -> Comparison:
-    out, names = sides[0].settings.out, [side.name for side in sides]
-    names = names if len(set(names)) == len(names) else [f"{place}: {name}" for place, name in enumerate(names, 1)]
-    parts = {
-        name: f"{place}-{slug(Path(side.name).stem)}"
-        for place, (name, side) in enumerate(zip(names, sides, strict=True), 1)
-    }
+    out, folders = sides[0].settings.out, [_folder_name(place, side.name) for place, side in enumerate(sides, 1)]
+    if len({side.name for side in sides}) < len(sides):
+        sides = [replace(side, name=f"{place}: {side.name}") for place, side in enumerate(sides, 1)]
+    parts = {side.name: folder for side, folder in zip(sides, folders, strict=True)}
     if (earlier := earlier_record(out, COMPARISON)) and earlier["runs"] != parts:
         raise InputError(f"{out} holds a comparison of other models. Nothing was changed. Give another --out.")
-    for side, part in zip(sides, parts.values(), strict=True):
-        if not (side.saved or side.subject):
-            record = earlier_record(out and out / part)
-            side.subject = prepare(
-                side.settings, progress, earlier=Preprocessing.from_json(record["preprocessing"]) if record else None
-            )
     plan = _plan(sides)
-    _require_same_questions(sides, plan)
+    for side in sides:
+        _require_same_question(sides[0], side, plan)
 
     with claimed(out, "compare") as folder, tempfile.TemporaryDirectory() as vault:
         record = {"schema": SCHEMA, "runs": parts, "notes": list(notes)}
         write_json(folder / COMPARISON, record)
-        runs = [
-            _run_of(side, plan, folder / part, Path(vault) / part, progress)
-            for side, part in zip(sides, parts.values(), strict=True)
-        ]
-        write_json(folder / COMPARISON, record | {"notes": [*notes, *_replay_all(names, sides, runs, Path(vault))]})
+        runs = [_run_of(side, plan, folder / parts[side.name], Path(vault), progress) for side in sides]
+        write_json(folder / COMPARISON, record | {"notes": [*notes, *_replay_all(sides, runs, Path(vault))]})
         with progress.stage("Writing the report", 1):
             write_comparison(compared := Comparison(folder))
     return compared
 
 
 def _plan(sides: list[Side]) -> Plan:
-    settings, subjects = sides[0].settings, [side.subject for side in sides if side.subject]
-    if saved := next((side.saved for side in sides if side.saved), None):
+    settings = sides[0].settings
+    if saved := next((side.source for side in sides if isinstance(side.source, Run)), None):
         return replace(saved.plan, layers=None, images=settings.images is not False)
-    sweeps = Sweeps.of(settings) if all(subject.can_interpolate for subject in subjects) else None
-    return Plan.of(settings, attacks_of(settings, DEFAULT_SUITE), sweeps)
+    can_interpolate = all(isinstance(side.source, Subject) and side.source.can_interpolate for side in sides)
+    return Plan.of(settings, attacks_of(settings, DEFAULT_SUITE), Sweeps.of(settings) if can_interpolate else None)
 
 
-def _require_same_questions(sides: list[Side], plan: Plan) -> None:
-    def question(side: Side) -> tuple[str, list[str]]:
-        if side.saved:
-            _ = side.saved.facts  # refuses an incomplete run
-            return side.saved.record["data"]["sha256"], side.saved.classes
-        assert side.subject is not None
-        return side.subject.dataset.sha256(), side.subject.classes
-
-    data, classes = question(sides[0])
-    for side in sides:
-        own_data, own_classes = question(side)
-        different = differences(data, plan, side.saved.record) if side.saved else ["data"] * (own_data != data)
-        if len(own_classes) != len(classes) or (own_classes != classes and set(own_classes) == set(classes)):
-            different.append("classes")
-        if different:
-            raise InputError(
-                f"{side.name} cannot be paired with {sides[0].name}: they have other {' and '.join(different)}."
-            )
+def _require_same_question(first: Side, side: Side, plan: Plan) -> None:
+    if isinstance(side.source, Run):
+        different = differences(first.data_hash, plan, side.source.record)
+    else:
+        different = ["data"] * (side.data_hash != first.data_hash)
+    ours, theirs = side.source.classes, first.source.classes
+    if len(ours) != len(theirs) or (ours != theirs and set(ours) == set(theirs)):
+        different.append("classes")
+    if different:
+        raise InputError(f"{side.name} cannot be paired with {first.name}: they have other {' and '.join(different)}.")
 
 
 def _run_of(side: Side, plan: Plan, folder: Path, vault: Path, progress: Progress) -> Run:
-    if side.saved:
-        # Replay adds to a run, so it works on a copy.
-        if not plan.images and side.saved.plan.images:
-            raise InputError(
-                f"{side.saved.folder} holds pictures and file names, so it cannot be compared with --no-images."
-            )
-        if (earlier := earlier_record(folder)) and earlier["created"] != side.saved.record["created"]:
-            raise InputError(f"{folder} holds another run. Give another --out.")
-        shutil.copytree(side.saved.folder, folder, dirs_exist_ok=True)
-        return Run(folder)
-    assert side.subject is not None
+    if isinstance(side.source, Run):
+        return _copy_of(side.source, plan, folder)
     from robeval.engine.features import layers_to_measure
 
-    with suppress(InputError):  # features are a bonus here, where the model has any
-        plan = replace(plan, layers=layers_to_measure(side.subject, ()) if side.subject.labels is not None else None)
     if side.settings.layer:
         plan = replace(plan, layers=tuple(side.settings.layer))
-    return execute(
-        "compare", side.settings.model_copy(update={"out": folder}), plan, side.subject, progress, vault=vault
-    )
+    elif side.source.labels is not None:
+        with suppress(InputError):  # features are a bonus here, where the model has any
+            plan = replace(plan, layers=layers_to_measure(side.source, ()))
+    settings = side.settings.model_copy(update={"out": folder})
+    return execute("compare", settings, plan, side.source, progress, vault=vault / folder.name)
 
 
-def _replay_all(names: list[str], sides: list[Side], runs: list[Run], vault: Path) -> list[str]:
+def _copy_of(run: Run, plan: Plan, folder: Path) -> Run:
+    """Replay adds to a run, so it works on a copy."""
+    if not plan.images and run.plan.images:
+        raise InputError(f"{run.folder} holds pictures and file names, so it cannot be compared with --no-images.")
+    if (earlier := earlier_record(folder)) and earlier["created"] != run.record["created"]:
+        raise InputError(f"{folder} holds another run. Give another --out.")
+    shutil.copytree(run.folder, folder, dirs_exist_ok=True)
+    return Run(folder)
+
+
+def _replay_all(sides: list[Side], runs: list[Run], vault: Path) -> list[str]:
     """Returns a note for each replay that was not possible."""
     notes = []
-    for name, side, run in zip(names, sides, runs, strict=True):
-        classifier: Classifier | None = side.subject.classifier if side.subject else None
-        store = Store(run.folder, run.record, run.folder if run.plan.images else None)
-        for source_name, source in zip(names, runs, strict=True):
-            if source is run or "found" not in source.facts:
-                continue
-            try:
-                if (
-                    len(
-                        {
-                            (tuple(r.record["model"]["shape"]), r.record["preprocessing"]["resize"])
-                            for r in (run, source)
-                        }
-                    )
-                    > 1
-                ):
-                    raise InputError("they see the images at different sizes.")
-                classifier = classifier or recorded_classifier(run.record, side.settings.trust_model)
-                replay(source, source.folder if source.plan.images else vault / source.folder.name, store, classifier)
-            except InputError as error:
-                notes.append(
-                    f"The examples of {source_name} were not replayed on {name}, so small differences may be luck: "
-                    f"{error}"
-                )
+    for (side, run), (other, source) in permutations(zip(sides, runs, strict=True), 2):
+        try:
+            if "found" in source.facts:
+                pictures = source.folder if source.plan.images else vault / source.folder.name
+                replay(source, pictures, run.folder, side.classifier)
+        except InputError as error:
+            skipped = f"The examples of {other.name} were not replayed on {side.name}"
+            notes.append(f"{skipped}, so small differences may be luck: {error}")
     return notes

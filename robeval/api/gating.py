@@ -8,15 +8,16 @@ from robeval.api import SILENT, keeping_names_private
 from robeval.report.ci import append_github_summary, write_junit
 from robeval.runs.baseline import Baseline
 from robeval.runs.files import write_json
-from robeval.runs.gate import VERDICT, Verdict, check, require_meaningful, require_measured, require_trusted
+from robeval.runs.gate import VERDICT, Verdict, verdict_rows
 from robeval.runs.metrics import INTERFERENCE
-from robeval.runs.run import Run
+from robeval.runs.refusals import require_meaningful, require_measured, require_trusted
+from robeval.runs.run import Run, saved_run
 from robeval.runs.thresholds import Threshold, thresholds_of
 from robeval.spec.config import load_settings
 from robeval.spec.errors import InputError
 from robeval.spec.plan import Plan, Sweeps, attacks_of
 from robeval.spec.progress import Progress
-from robeval.spec.settings import Settings
+from robeval.spec.settings import Settings, given
 
 _FOR_SAVED_RUNS = {"min", "max", "max_drop", "confident", "baseline", "junit", "config", "images", "trust_model"}
 
@@ -33,21 +34,24 @@ def gate(
 
     A failed threshold is a verdict that is false; whatever keeps a verdict from meaning anything is an exception.
     """
-    is_run = isinstance(subject, Run) or (isinstance(subject, str | Path) and Path(subject).is_dir())
-    if not is_run and subject is not None and model is not None:
+    saved = saved_run(subject)
+    if not saved and subject is not None and model is not None:
         raise InputError(f"--model goes with a saved run, and {subject} is not a run folder.")
-    settings = load_settings(model=None if is_run else model if subject is None else subject, **options)
+    settings = load_settings(model=None if saved else model if subject is None else subject, **options)
     save_to = Path(save_baseline) if save_baseline else None
     baseline, thresholds = _baseline(settings, save_to), thresholds_of(settings)
-    if save_to and not baseline:
-        gated = [threshold for threshold in thresholds if threshold.kind != "max-drop"]  # this run will be the baseline
-    elif not (gated := thresholds) and not save_to:
+    absolute = [threshold for threshold in thresholds if threshold.kind != "max-drop"]
+    if not thresholds and not save_to:
         raise InputError("There are no thresholds. Give some, such as --min accuracy=90%, or run: robeval init RUN")
-    if baseline and not any(threshold.kind == "max-drop" for threshold in thresholds):
+    if baseline and absolute == thresholds:
         raise InputError("A baseline gates nothing by itself. Say how far a metric may fall: --max-drop accuracy=1%")
+    gated = absolute if save_to and not baseline else thresholds  # the first baseline has nothing to drop from
 
-    run = _saved_run(subject, model, options) if is_run else _new_run(settings, thresholds, gated, baseline, progress)
-    verdict = Verdict(run, check(run, gated, baseline, settings.confident), settings.confident, baseline)
+    if saved:
+        _require_as_saved(saved, model, options)
+    run = saved or _new_run(settings, thresholds, gated, baseline, progress)
+    rows = verdict_rows(run, gated, baseline, settings.confident)
+    verdict = Verdict(run, rows, settings.confident, baseline)
     if save_to and (verdict.passed or not gated):
         Baseline.of(run).write(save_to)
         verdict = replace(verdict, saved_baseline=save_to)
@@ -56,7 +60,7 @@ def gate(
         append_github_summary(verdict)
         if settings.junit:
             write_junit(verdict, settings.junit)
-    if not is_run:
+    if not saved:
         _report(run)
     return verdict
 
@@ -73,18 +77,15 @@ def _baseline(settings: Settings, save_to: Path | None) -> Baseline | None:
     return Baseline.of(run)
 
 
-def _saved_run(subject: Any, model: Any, options: dict[str, Any]) -> Run:
-    if ignored := [key for key, value in options.items() if value is not None and key not in _FOR_SAVED_RUNS]:
+def _require_as_saved(run: Run, model: Any, options: dict[str, Any]) -> None:
+    if ignored := [key for key in given(options) if key not in _FOR_SAVED_RUNS]:
         raise InputError(f"--{ignored[0].replace('_', '-')} cannot change a saved run. Gate the model itself instead.")
-    run = Run(getattr(subject, "folder", subject))
     if model is not None:
         from robeval.models.loading import file_hash
 
-        if file_hash(Path(model)) != run.record["model"]["sha256"]:
-            raise InputError(
-                f"{run.folder} is not a run of {model}: it measured another {run.record['model']['name']}."
-            )
-    return run
+        measured = run.record["model"]
+        if file_hash(Path(model)) != measured["sha256"]:
+            raise InputError(f"{run.folder} is not a run of {model}: it measured another {measured['name']}.")
 
 
 def _new_run(
@@ -94,7 +95,8 @@ def _new_run(
     baseline: Baseline | None,
     progress: Progress,
 ) -> Run:
-    from robeval.engine.execution import execute, prepare_for_folder
+    from robeval.engine.execution import execute
+    from robeval.engine.preparation import prepare_to_resume
 
     if settings.model is None or settings.data is None:
         raise InputError("The gate needs your model and your labelled images (--data). It never uses the samples.")
@@ -113,7 +115,8 @@ def _new_run(
         require_measured(record, gated, baseline)
 
     with keeping_names_private(plan.images):
-        run = execute("gate", settings, plan, prepare_for_folder(settings, progress), progress, vet=vet)
+        subject = prepare_to_resume(settings.out, settings, progress)
+        run = execute("gate", settings, plan, subject, progress, vet=vet)
     if run.status != "complete":
         _report(run)
     return run

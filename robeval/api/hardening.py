@@ -10,7 +10,8 @@ from robeval.api import SILENT
 from robeval.api.comparing import Side, compare_sides
 from robeval.data.splits import MissingSplitError
 from robeval.defences.hardening import harden_model, snapshot_path
-from robeval.engine.subject import Subject, prepare
+from robeval.engine.preparation import prepare
+from robeval.engine.subject import Subject
 from robeval.models.classifier import Classifier
 from robeval.models.inputs import Hints
 from robeval.models.loading import open_model
@@ -33,7 +34,7 @@ _HOLDOUT_NOTE = (
 
 def harden(model: Any, *, progress: Progress = SILENT, **options: Any) -> Comparison:
     """Fine-tunes `model` on `data` and writes `output`. `limit` applies to the images of the comparison."""
-    own = {key: value for key in Hardening.model_fields if (value := options.pop(key, None)) is not None}
+    own = {key: options.pop(key, None) for key in Hardening.model_fields}
     hardening, settings = Hardening.checked(own), load_settings(model=model, **options)
     if options.get("data") is None:  # the data in robeval.toml is what the gate tests on
         raise InputError("harden needs labelled training images: pass --data.")
@@ -51,13 +52,10 @@ def harden(model: Any, *, progress: Progress = SILENT, **options: Any) -> Compar
     before = test.classifier
     hints = Hints(before.shape[1:], before.form.layout, (before.shape,))
     after = Classifier.of(open_model(hardening.output, provider=settings.provider), hints, before.threshold)
+    hardened = replace(test, classifier=replace(after, recipe=before.recipe), checks=[])
     sides = [
-        Side(before.runtime.name, test_settings, subject=test),
-        Side(
-            hardening.output.name,
-            test_settings.model_copy(update={"model": hardening.output}),
-            subject=replace(test, classifier=replace(after, recipe=before.recipe), checks=[]),
-        ),
+        Side(before.runtime.name, test_settings, test),
+        Side(hardening.output.name, test_settings.model_copy(update={"model": hardening.output}), hardened),
     ]
     return compare_sides(sides, progress, notes)
 

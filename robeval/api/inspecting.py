@@ -6,10 +6,10 @@ from typing import Any
 
 from robeval.api import SILENT
 from robeval.runs.files import write_atomically
-from robeval.runs.gate import require_trusted
 from robeval.runs.inspection import Inspection
 from robeval.runs.proposal import settings_text, thresholds_text
-from robeval.runs.run import Run
+from robeval.runs.refusals import require_trusted
+from robeval.runs.run import Run, saved_run
 from robeval.spec.config import DEFAULT_FILE, load_settings
 from robeval.spec.errors import InputError
 from robeval.spec.progress import Progress
@@ -25,8 +25,8 @@ def inspect(model: Any = None, *, progress: Progress = SILENT, **options: Any) -
 def init(subject: Any, *, output: str | Path | None = None, progress: Progress = SILENT, **options: Any) -> Path:
     """Writes `robeval.toml` for a model. From a run, it also proposes thresholds, or adds them to the existing file."""
     path = Path(output or DEFAULT_FILE)
-    if isinstance(subject, Run) or (isinstance(subject, str | Path) and Path(subject).is_dir()):
-        text = _with_thresholds(subject if isinstance(subject, Run) else Run(subject), path)
+    if run := saved_run(subject):
+        text = _with_thresholds(run, path)
     elif path.exists():
         raise InputError(f"{path} exists, and robeval does not overwrite it. Edit it, or give --output another name.")
     else:

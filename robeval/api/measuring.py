@@ -16,9 +16,8 @@ from robeval.spec.settings import Settings
 def evaluate(model: Any = None, *, progress: Progress = SILENT, **options: Any) -> Run:
     """Accuracy, interpolation and attacks in one run; with no budget given, the default suite."""
     settings = load_settings(model=model, **options)
-    return _measure(
-        "evaluate", settings, Plan.of(settings, attacks_of(settings, DEFAULT_SUITE), Sweeps.of(settings)), progress
-    )
+    plan = Plan.of(settings, attacks_of(settings, DEFAULT_SUITE), Sweeps.of(settings))
+    return _measure("evaluate", settings, plan, progress)
 
 
 def attack(model: Any = None, *, progress: Progress = SILENT, **options: Any) -> Run:
@@ -43,7 +42,7 @@ def report(run: str | Path | Run | Comparison) -> Run | Comparison:
     """Writes the tables, the plots and `report.html` again, from the folder alone."""
     from robeval.report.writing import write_comparison, write_run
 
-    folder = Path(getattr(run, "folder", run))  # type: ignore[arg-type]
+    folder = Path(run) if isinstance(run, str | Path) else run.folder
     if (folder / COMPARISON).exists():
         write_comparison(compared := Comparison(folder))
         return compared
@@ -52,11 +51,12 @@ def report(run: str | Path | Run | Comparison) -> Run | Comparison:
 
 
 def _measure(command: str, settings: Settings, plan: Plan, progress: Progress) -> Run:
-    from robeval.engine.execution import execute, prepare_for_folder
+    from robeval.engine.execution import execute
+    from robeval.engine.preparation import prepare_to_resume
     from robeval.report.writing import write_run
 
     with keeping_names_private(plan.images):
-        subject = prepare_for_folder(settings, progress)
+        subject = prepare_to_resume(settings.out, settings, progress)
         if command == "evaluate" and not subject.can_interpolate:
             progress.note("The data has only one class, so there is nothing to interpolate.")
             plan = replace(plan, sweeps=None)

@@ -1,5 +1,6 @@
 """The command line. It parses, calls one function of the API, and prints. Heavy imports wait until then."""
 
+import gc
 import io
 import json
 import sys
@@ -55,11 +56,8 @@ def run(arguments: list[str]) -> int:
     except RobevalError as refusal:
         status, message, error = refusal.exit_status, str(refusal), refusal
     except OSError as fault:
-        status, message, error = (
-            3,
-            f"{fault.strerror or fault}{f': {fault.filename}' if fault.filename else ''}.",
-            fault,
-        )
+        where = f": {fault.filename}" if fault.filename else ""
+        status, message, error = 3, f"{fault.strerror or fault}{where}.", fault
     except (Exception, SystemExit) as crash:
         status, error = 3, crash
         message = f"robeval crashed ({type(crash).__name__}: {cause(crash)}). --debug shows where."
@@ -77,4 +75,8 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a class's name may be beyond the terminal's encoding
-    sys.exit(run(sys.argv[1:]))
+    # Imports make many lasting objects. Looking for cycles among them, then and at exit, adds most of a second.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -56,9 +56,7 @@ def features(terminal: "Terminal", **options: Any) -> None:
 @click.argument("run")
 def report(terminal: "Terminal", run: str) -> None:
     """Write a run's report, tables and plots again."""
-    from robeval.api.measuring import report
-
-    rebuilt = report(run)
+    rebuilt = robeval.report(run)  # type: ignore[operator]  # mypy sees only the subpackage of this name
     if terminal.finish(rebuilt):
         terminal.line(f"Report: {rebuilt.folder / 'report.html'}")
 

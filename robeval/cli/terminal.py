@@ -1,6 +1,7 @@
 """Results on stdout; progress and notes on stderr. Users' text is never read as markup."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,10 +23,16 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 15
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that has had enough, such as `head`, changes neither the run nor its exit status."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Terminal(Progress):
     def __init__(self, outcome: Outcome, as_json: bool, quiet: bool) -> None:
         self.outcome, self.as_json, self.quiet = outcome, as_json, quiet
-        self.out, self.err = (Console(stderr=err, markup=False, emoji=False, highlight=False) for err in (False, True))
+        self.out, self.err = (_Console(stderr=err, markup=False, emoji=False, highlight=False) for err in (False, True))
         self.noted: set[str] = set()
 
     def note(self, text: str) -> None:
@@ -37,7 +44,7 @@ class Terminal(Progress):
         self.outcome.unfinished = self.outcome.unfinished or folder
 
     @contextmanager
-    def stage(self, name: str, total: float) -> Iterator[Advance]:
+    def stage(self, name: str, total: float, minor: bool = False) -> Iterator[Advance]:
         name = shortened(name, 34)
         if self.quiet:
             yield ignore
@@ -48,28 +55,28 @@ class Terminal(Progress):
                 progress.TaskProgressColumn(),
                 progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
                 console=self.err,
-                transient="level" in name,
+                transient=minor,
                 refresh_per_second=4,
             ) as bars:
                 task = bars.add_task(name, total=total)
                 yield lambda done: bars.update(task, completed=max(done, bars.tasks[0].completed))
                 bars.update(task, completed=total)
         else:
-            yield from self._plain_stage(name, total)
+            yield from self._plain_stage(name, total, minor)
 
-    def _plain_stage(self, name: str, total: float) -> Iterator[Advance]:
+    def _plain_stage(self, name: str, total: float, minor: bool) -> Iterator[Advance]:
         started = reported = time.monotonic()
 
         def advance(done: float) -> None:
             nonlocal reported
             if done and time.monotonic() - reported > _SECONDS_BETWEEN_LINES:
                 reported = time.monotonic()
-                self.err.print(
-                    f"{name}: {done / total:.0%}, about {(reported - started) * (total / done - 1):.0f} s left"
-                )
+                left = (reported - started) * (total / done - 1)
+                self.err.print(f"{name}: {done / total:.0%}, about {left:.0f} s left")
 
         yield advance
-        self.err.print(f"{name}: done in {time.monotonic() - started:.1f} s")
+        if not minor or time.monotonic() - started > 1:
+            self.err.print(f"{name}: done in {time.monotonic() - started:.1f} s")
 
     def finish(self, result: Any) -> bool:
         """Sets the exit status, and prints the JSON if that is wanted. Returns whether to show tables."""
@@ -81,18 +88,15 @@ class Terminal(Progress):
         return not self.as_json
 
     def print_json(self, document: dict[str, Any]) -> None:
-        print(json.dumps(document, allow_nan=False))
+        self.out.out(json.dumps(document, allow_nan=False))
 
     def line(self, text: str = "", style: str | None = None) -> None:
         self.out.print(printable(text), style=style, soft_wrap=True)
 
     def checks(self, checks: list[Check], prefix: str = "") -> None:
         for check in checks:
-            serious = check.severity == "serious"
-            self.line(
-                f"{'UNTRUSTWORTHY' if serious else 'Warning'}: {prefix}{check.cause} {check.remedy}",
-                "red" if serious else "yellow",
-            )
+            heading, colour = ("UNTRUSTWORTHY", "red") if check.is_serious else ("Warning", "yellow")
+            self.line(f"{heading}: {prefix}{check.cause} {check.remedy}", colour)
 
     def table(self, view: "View | None") -> None:
         if view is None or not view.rows:

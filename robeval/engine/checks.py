@@ -1,18 +1,15 @@
 """The trust checks. What robeval can remedy by itself, it does; these are what is left."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from robeval.engine.recipes import Preprocessing
 from robeval.models.batches import same_scores
 from robeval.models.classifier import UNDECIDED, Classifier
+from robeval.runs.files import Table
 from robeval.runs.run import Run
 from robeval.spec.checks import Check
 from robeval.spec.errors import UntrustworthyError
 from robeval.spec.recipes import Recipe
-
-if TYPE_CHECKING:
-    from robeval.engine.recipes import Preprocessing
 
 _TRAINING_MODE = "It was probably exported in training mode. Call model.eval() first, then export it again."
 
@@ -29,7 +26,7 @@ def require_repeatable(classifier: Classifier, pixels: np.ndarray) -> None:
 
 def of_processor(classifier: Classifier, pixels: np.ndarray) -> list[Check]:
     runtime, inputs = classifier.runtime, classifier.inputs(pixels)
-    if same_scores(runtime.exact(inputs), runtime.quick(inputs, beneath=True), 0.05):
+    if not runtime.is_quantised or same_scores(runtime.exact(inputs), runtime.quick(inputs, beneath=True), 0.05):
         return []
     cause = (
         "onnxruntime's int8 sums overflow on this processor (x86 without VNNI). The figures are what the model does "
@@ -45,25 +42,20 @@ def near_chance(labels: np.ndarray, predictions: np.ndarray, classes: int) -> bo
     return len(labels) >= 20 and bool(recall < 1 / classes + 0.12 * (1 - 1 / classes))
 
 
-def of_preprocessing(found: "Preprocessing") -> list[Check]:
+def of_preprocessing(found: Preprocessing) -> list[Check]:
     remedy = "State the preprocessing that the model was trained with: run robeval init and check robeval.toml."
     if found.origin in ("guessed", "assumed"):
         cause = f"Without labels the preprocessing could only be {found.origin}: {found.recipe.flags()}."
         return [Check("preprocessing-unknown", cause, remedy)]
     if found.near_ties:
         ties = "; ".join(recipe.flags() for recipe in found.near_ties[:3])
-        return [
-            Check(
-                "preprocessing-tie",
-                f"Other preprocessing is about as accurate, and may be less robust: {ties}.",
-                remedy,
-            )
-        ]
+        cause = f"Other preprocessing is about as accurate, and may be less robust: {ties}."
+        return [Check("preprocessing-tie", cause, remedy)]
     return []
 
 
 def of_stated_recipe(accuracies: dict[Recipe, float]) -> list[Check]:
-    if len(accuracies) == 1:
+    if not accuracies:
         return []
     (_, low), (better, high) = accuracies.items()
     cause = f"On a sample, the stated preprocessing gives {low:.0%} accuracy, and {better.flags()} gives {high:.0%}."
@@ -78,9 +70,8 @@ def of_missing_twin(reason: str, has_dense_threats: bool) -> list[Check]:
 
 def of_results(run: Run) -> list[Check]:
     images, in_sweeps = run.facts["images"], int(np.sum(run.facts.get("pairs", {}).get("undecided", 0)))
-    found = of_predictions(
-        images["label"] if run.is_labelled else None, images["prediction"], len(run.classes), in_sweeps
-    )
+    labels = images["label"] if run.is_labelled else None
+    found = of_predictions(labels, images["prediction"], len(run.classes), in_sweeps)
     if "searched" in run.facts:
         found += _of_searches(run) + _of_black_box(run)
     return found
@@ -99,13 +90,17 @@ def of_predictions(
     return found
 
 
+def mostly_flat(searched: Table) -> np.ndarray:
+    return 2 * searched["flat"] > searched["gradients"]
+
+
 def _of_searches(run: Run) -> list[Check]:
     searched, found = run.facts["searched"], []
     for method, threat in run.plan.attacks:
         own = (searched["method"] == str(method)) & (searched["threat"] == str(threat))
         attacked = len(np.unique(searched["image"][own]))
         survived = own & (run.findings(threat, method) < 0)[searched["image"]]
-        flat = len(np.unique(searched["image"][survived & (2 * searched["flat"] > searched["gradients"])]))
+        flat = len(np.unique(searched["image"][survived & mostly_flat(searched)]))
         denied = len(np.unique(searched["image"][survived & (searched["denied"] > 0)]))
         late = int(searched["late"][own].sum())
         where = f"{method} at {threat}"
@@ -116,9 +111,8 @@ def _of_searches(run: Run) -> list[Check]:
         if denied > 0.02 * attacked:
             cause = f"{where}: on {denied:,} surviving images the twin was fooled, but the model's own file never was."
             severity = "serious" if denied > max(2, 0.1 * attacked) else "warning"
-            found.append(
-                Check("twin-misleads", cause, "Add --method square or sparse-rs, which use the file.", severity)
-            )
+            remedy = "Add --method square or sparse-rs, with --device cpu: they search on the file itself."
+            found.append(Check("twin-misleads", cause, remedy, severity))
         if late > max(1, 0.02 * attacked) and {"steps", "queries", "generations"} & set(method.parameters):
             cause = f"{where}: {late:,} images fell only in the last tenth of the search."
             found.append(Check("late-successes", cause, "A longer search would break more. Use --method auto."))

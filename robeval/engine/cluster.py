@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 from unittest import mock
 
-from robeval.engine.crew import Job
+from robeval.engine.crew import Job, Work
 from robeval.engine.memory import keep_freed_memory
 from robeval.engine.worker import Worker
 from robeval.spec.errors import InputError, RobevalError, cause
@@ -74,8 +74,8 @@ class _Actor:
         keep_freed_memory()
         self.worker = worker
 
-    def do(self, unit: str, arguments: tuple[Any, ...]) -> Any:
-        return getattr(self.worker, unit)(*arguments)
+    def do(self, work: Work) -> Any:
+        return work(self.worker)
 
 
 class RayCrew:
@@ -84,16 +84,17 @@ class RayCrew:
     def __init__(self, worker: Worker) -> None:
         resources = ray.cluster_resources()
         gpus, cores = int(resources.get("GPU", 0)) * (worker.device != "cpu"), int(resources.get("CPU", 0))
-        if not (gpus or cores):
+        self.size = gpus or cores
+        if not self.size:
             raise InputError("The Ray cluster has no cores to work with.")
-        self._hire = ray.remote(_Actor).options(num_gpus=min(gpus, 1), num_cpus=min(cores // (gpus or cores), 4)).remote
+        self._hire = ray.remote(_Actor).options(num_gpus=min(gpus, 1), num_cpus=min(cores // self.size, 4)).remote
         self._worker = ray.put(worker)
         self._idle: list[Any] = []
         self._starting: dict[Any, Any] = {}
-        for _ in range(gpus or cores):
+        for _ in range(self.size):
             self._start_actor()
 
-    def run(self, jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[Any, Any]]:
+    def run(self, jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[str, Any]]:
         """Jobs are drawn as actors come free, so that only the shards in work are in memory."""
         fresh, losses = iter(jobs), Counter[Any]()
         waiting = deque(islice(fresh, 1))
@@ -101,7 +102,7 @@ class RayCrew:
         while waiting or busy:
             while self._idle and waiting:
                 actor, job = self._idle.pop(), waiting.popleft()
-                busy[actor.do.remote(job.unit, job.arguments)] = actor, job
+                busy[actor.do.remote(job.work)] = actor, job
                 waiting.extend(islice(fresh, not waiting))
             ready, _ = ray.wait([*busy, *self._starting], timeout=None if busy else _SECONDS_TO_FIND_A_WORKER)
             if not ready:
@@ -112,17 +113,16 @@ class RayCrew:
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from error
             except ray.exceptions.RayError as error:  # Ray retries tasks by itself, but never an actor's
-                losses[done and done.key] += 1
+                losses[done and done.name] += 1
                 if max(losses.values()) >= _TRIES:
-                    raise RobevalError(
-                        f"Ray workers keep dying. Is robeval installed on each node? {cause(error)}"
-                    ) from error
+                    message = f"Ray workers keep dying. Is robeval installed on each node? {cause(error)}"
+                    raise RobevalError(message) from error
                 waiting.extend([done] if done else [])
                 self._start_actor()
                 continue
             self._idle.append(actor)
             if done:
-                yield done.key, result
+                yield done.name, result
 
     def dismiss(self) -> None:
         for actor in (*self._idle, *self._starting.values()):

@@ -1,31 +1,37 @@
 """Who does the units of work."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
 from robeval.engine.worker import Worker
 from robeval.spec.progress import Advance
 
+Work = Callable[[Worker], Any]  # a method of `Worker`, with its arguments
+
 
 class Job(NamedTuple):
-    key: Any  # comes back with the result
-    unit: str  # a method of `Worker`
-    arguments: tuple[Any, ...]
+    name: str  # comes back with the result
+    work: Work
 
 
 class Crew(Protocol):
-    def run(self, jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[Any, Any]]:
-        """Keys with their results, in any order. `advance` may be told how far the current job has come."""
+    size: int  # how many jobs it does at a time
+
+    def run(self, jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[str, Any]]:
+        """Names with their results, in any order. `advance` may be told how far the current job has come."""
 
 
 class LocalCrew:
+    size = 1
+
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
 
-    def run(self, jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[Any, Any]]:
+    def run(self, jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[str, Any]]:
+        self.worker.advance = advance
         for job in _ahead(iter(jobs)) if self.worker.uses_gpu else jobs:
-            yield job.key, getattr(self.worker, job.unit)(*job.arguments, advance=advance)
+            yield job.name, job.work(self.worker)
 
 
 def _ahead(jobs: Iterator[Job]) -> Iterator[Job]:

@@ -9,25 +9,18 @@ from typing import Any
 
 from robeval.engine import checks
 from robeval.engine.crew import Crew, Job, LocalCrew
-from robeval.engine.recipes import Preprocessing
 from robeval.engine.record import new_record, require_same_run
-from robeval.engine.stages import Stages, shard_size
-from robeval.engine.subject import Subject, prepare
+from robeval.engine.shards import Shards, sharding
+from robeval.engine.stages import run_stages
+from robeval.engine.subject import Subject
 from robeval.engine.worker import Worker
 from robeval.runs.run import Run
 from robeval.runs.store import Store, claimed, earlier_record
-from robeval.spec.checks import Check
-from robeval.spec.classes import class_index
+from robeval.spec.checks import Check, status_given
 from robeval.spec.errors import InputError
 from robeval.spec.plan import Plan
 from robeval.spec.progress import Progress, ignore
 from robeval.spec.settings import Settings
-from robeval.spec.threats import NORMS
-
-
-def prepare_for_folder(settings: Settings, progress: Progress) -> Subject:
-    earlier = earlier_record(settings.out)
-    return prepare(settings, progress, earlier=Preprocessing.from_json(earlier["preprocessing"]) if earlier else None)
 
 
 def execute(
@@ -47,26 +40,25 @@ def execute(
         plan = replace(plan, layers=layers_to_measure(subject, plan.layers))
     record = new_record(command, settings, plan, subject)
     vet(record)
-    target = None if plan.target is None else class_index(plan.target, subject.classes)
+    plan.target_among(subject.classes)  # refuses an unknown class
     if plan.sweeps and not subject.can_interpolate:
         raise InputError("Interpolation blends images of different classes, and the data has only one class.")
     with _crew(subject, settings) as crew:
         twin_checks = _check_twin(crew, plan, record) if plan.attacks or settings.device == "cuda" else []
-        record["shard_size"] = shard_size(subject, record["device"]["twin"] == "cuda")
+        record |= sharding(subject.classifier.shape, record["device"]["twin"] == "cuda", crew)
         progress.note(_opening_lines(record, subject))
         with claimed(settings.out, f"{command}-{Path(record['model']['name']).stem}") as folder:
             if earlier := earlier_record(folder):
                 require_same_run(earlier, record, folder)
-                record |= {key: earlier[key] for key in ("created", "shard_size")}
+                record |= {key: earlier[key] for key in ("created", "shard_size", "workers")}
                 progress.note(f"Carrying on with the run in {folder}.")
             store = Store(folder, record, folder if plan.images else vault)
             store.update()
             progress.begun(folder)
             started = time.perf_counter()
-            stages = Stages(subject, plan, store, crew, progress, target)
-            _run_stages(stages)
+            run_stages(subject, plan, shards := Shards(store, crew, progress))
             record["seconds"] = round(time.perf_counter() - started, 3)
-            return _finish(store, stages.shards, subject.checks + twin_checks)
+            return _finish(store, shards.names, subject.checks + twin_checks)
 
 
 def _crew(subject: Subject, settings: Settings) -> AbstractContextManager[Crew]:
@@ -79,7 +71,7 @@ def _crew(subject: Subject, settings: Settings) -> AbstractContextManager[Crew]:
 
 
 def _check_twin(crew: Crew, plan: Plan, record: dict[str, Any]) -> list[Check]:
-    [(_, twin)] = crew.run([Job(None, "describe_twin", ())], ignore)
+    [(_, twin)] = crew.run([Job("twin", Worker.describe_twin)], ignore)
     record["twin"] = twin
     if twin["available"]:
         record["device"]["twin"] = twin["device"]
@@ -103,23 +95,11 @@ def _opening_lines(record: dict[str, Any], subject: Subject) -> str:
     )
 
 
-def _run_stages(stages: Stages) -> None:
-    plan, images = stages.plan, stages.classify()
-    if plan.sweeps:
-        stages.sweep(plan.sweeps, images["label"])
-    if plan.layers:
-        stages.features(plan.layers, images["label"])
-    for norm in NORMS:
-        for method in plan.methods:
-            stages.attack(method, plan.budgets_of(method, norm), images)
-
-
 def _finish(store: Store, shards: list[str], known: list[Check]) -> Run:
     """The record says complete only once the checks are in it."""
     store.update(shards=shards)
     unchecked = Run(store.folder)
     unchecked.status = "complete"
     found = known + checks.of_results(unchecked)
-    serious = any(check.severity == "serious" for check in found)
-    store.update(checks=[check._asdict() for check in found], status="untrustworthy" if serious else "complete")
+    store.update(checks=[check._asdict() for check in found], status=status_given(found))
     return Run(store.folder)

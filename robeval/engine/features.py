@@ -1,12 +1,15 @@
 """Measures the separation of classes in a model's layers, in two passes over the images."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
+from torch import Tensor
 
 from robeval.engine.subject import Subject
 from robeval.measures import separation
 from robeval.models.conversion import as_onnx
-from robeval.runs.files import Shard, join_shards
+from robeval.runs.files import Shard, Table, join_shards
 from robeval.spec import limits
 from robeval.spec.errors import InputError
 from robeval.spec.progress import Progress
@@ -22,43 +25,65 @@ def layers_to_measure(subject: Subject, wanted: tuple[str, ...]) -> tuple[str, .
 
 
 def measure_features(subject: Subject, layers: tuple[str, ...], labels: np.ndarray, progress: Progress) -> Shard:
-    return join_shards(_measure_layer(subject, layer, labels, progress) for layer in layers)
-
-
-def _measure_layer(subject: Subject, layer: str, labels: np.ndarray, progress: Progress) -> Shard:
-    classifier, runtime = as_onnx(subject.classifier)
-    tap = runtime.tap(layer)
-
-    def features(pixels: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(tap(classifier.inputs(pixels)))
-
-    present, places, sizes = (torch.from_numpy(a) for a in np.unique(labels, return_inverse=True, return_counts=True))
-    if len(present) < 2:
+    if not np.ptp(labels):
         raise InputError("Feature separation needs at least two classes, and the model puts these images in one.")
-    width = features(subject.pixels([0])).shape[1]
-    limits.require_within(width * max(len(present), 100), limits.FEATURE_VALUES, f"Classes × features of {layer}")
-    sampled = subject.dataset.sample(_AXES_SAMPLE, 0)
-    centroids, sample = torch.zeros(len(present), width), []
-    for indices, pixels in subject.batches(f"Features of {layer}", progress):
-        values = features(pixels)
-        centroids += separation.class_sums(values, places[indices], len(present)) / sizes[:, None]
-        sample.append(values[torch.from_numpy(np.isin(indices, sampled))])
-    axes = separation.principal_axes(torch.cat(sample))
+    classifier, runtime = as_onnx(subject.classifier)
+    tap = runtime.tap(layers)
 
-    parts = []
-    for indices, pixels in subject.batches(f"Separation of {layer}", progress):
-        values, own = features(pixels), places[indices]
-        spread = (values - centroids[own]).abs().sum(1)
-        parts.append(torch.column_stack([separation.conformity(values, own, centroids), spread, values @ axes]))
-    scores, spreads, x, y = torch.cat(parts).T
-    scores[sizes[places] == 1] = torch.nan  # a class of one image is its own centroid
-    spreads = separation.class_sums(spreads[:, None], places, len(present))[:, 0] / sizes
-    pairs, distances = separation.closest_classes(centroids, spreads, _CLOSEST)
-    tables = {
-        "features": {"image": torch.arange(len(labels)), "conformity": scores, "x": x, "y": y},
-        "closest": {"first_class": present[pairs[0]], "second_class": present[pairs[1]], "separation": distances},
-    }
-    return {
-        name: {"layer": np.full(len(next(iter(table.values()))), layer), **{key: v.numpy() for key, v in table.items()}}
-        for name, table in tables.items()
-    }
+    def features(pixels: np.ndarray) -> list[Tensor]:
+        return [torch.from_numpy(values) for values in tap(classifier.inputs(pixels))]
+
+    widths = [values.shape[1] for values in features(subject.pixels([0]))]
+    measures = [_Layer(name, width, labels) for name, width in zip(layers, widths, strict=True)]
+    sampled = subject.dataset.sample(_AXES_SAMPLE, 0)
+    for indices, pixels in subject.batches("Finding each class's features", progress):
+        for layer, values in zip(measures, features(pixels), strict=True):
+            layer.gather(indices, values, np.isin(indices, sampled))
+    for indices, pixels in subject.batches("Measuring their separation", progress):
+        for layer, values in zip(measures, features(pixels), strict=True):
+            layer.score(indices, values)
+    return join_shards(layer.tables() for layer in measures)
+
+
+class _Layer:
+    """Every image is gathered first, and then scored."""
+
+    def __init__(self, name: str, width: int, labels: np.ndarray) -> None:
+        unique = np.unique(labels, return_inverse=True, return_counts=True)
+        self.name, (self.classes, self.places, self.sizes) = name, map(torch.from_numpy, unique)
+        values = width * max(len(self.classes), 100)
+        limits.require_within(values, limits.FEATURE_VALUES, f"Classes × features of {name}")
+        self.centroids = torch.zeros(len(self.classes), width)
+        self.sample: list[Tensor] = []
+        self.scores: list[Tensor] = []
+
+    def gather(self, indices: np.ndarray, values: Tensor, sampled: np.ndarray) -> None:
+        own = self.places[indices]
+        self.centroids.index_add_(0, own, values / self.sizes[own, None])
+        self.sample.append(values[torch.from_numpy(sampled)])
+
+    @cached_property
+    def axes(self) -> Tensor:
+        return separation.principal_axes(torch.cat(self.sample))
+
+    def score(self, indices: np.ndarray, values: Tensor) -> None:
+        own = self.places[indices]
+        conformity = separation.conformity(values, own, self.centroids)
+        spread = (values - self.centroids[own]).abs().sum(1)
+        self.scores.append(torch.column_stack([conformity, spread, values @ self.axes]))
+
+    def tables(self) -> Shard:
+        conformity, spreads, x, y = torch.cat(self.scores).T
+        conformity[self.sizes[self.places] == 1] = torch.nan  # a class of one image is its own centroid
+        spreads = separation.class_sums(spreads[:, None], self.places, len(self.classes))[:, 0] / self.sizes
+        (first, second), distances = separation.closest_classes(self.centroids, spreads, _CLOSEST)
+        return {
+            "features": self._table(image=torch.arange(len(x)), conformity=conformity, x=x, y=y),
+            "closest": self._table(
+                first_class=self.classes[first], second_class=self.classes[second], separation=distances
+            ),
+        }
+
+    def _table(self, **columns: Tensor) -> Table:
+        rows = len(next(iter(columns.values())))
+        return {"layer": np.full(rows, self.name), **{name: values.numpy() for name, values in columns.items()}}

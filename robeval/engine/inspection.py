@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 
 from robeval.engine import checks
+from robeval.engine.preparation import prepare
 from robeval.engine.record import new_record
-from robeval.engine.subject import prepare
 from robeval.engine.worker import Worker
 from robeval.models.conversion import as_onnx
 from robeval.runs.inspection import Inspection

@@ -42,7 +42,7 @@ def judge(
     inputs[is_png] = saved[is_png]
 
     sizes = distances(threat.norm, clean[valid], inputs)
-    allowed = np.flatnonzero(sizes <= threat.budget + ROUNDING_SLACK)
+    allowed = np.flatnonzero(threat.allows(sizes))
     if not len(allowed):
         return {}
     predictions = classifier.predict(inputs[allowed])

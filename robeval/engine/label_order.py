@@ -4,14 +4,33 @@ from collections import Counter
 
 import numpy as np
 
-from robeval.engine.recipes import clearly_better
+from robeval.engine.trial import clearly_better
+from robeval.spec.errors import InputError, some
 
 
-def better_order(labels: np.ndarray, predictions: np.ndarray, classes: int) -> list[int] | None:
+def require_label_order(labels: np.ndarray, attempts: list[np.ndarray], classes: list[str]) -> None:
+    """`attempts` holds the predictions under each recipe that may be the right one."""
+    fits = [
+        (np.mean(np.array(order)[predictions] == labels), np.mean(predictions == labels), order)
+        for predictions in attempts
+        if (order := _better_order(labels, predictions, len(classes)))
+    ]
+    if not fits:
+        return
+    reordered, direct, order = max(fits)
+    names = [classes[label] for label in order]
+    offset = len(order) > 2 and order == np.roll(np.arange(len(order)), -order[0]).tolist()
+    fix = f'--classes "{",".join(names)}"' if len(names) <= 40 else f"--classes with a file of: {some(names)}"
+    raise InputError(
+        f"The labels seem to be {'offset by one from' if offset else 'in another order than'} the model's outputs: "
+        f"accuracy is {direct:.0%} as they are, and {reordered:.0%} reordered. If that is so, pass {fix}"
+    )
+
+
+def _better_order(labels: np.ndarray, predictions: np.ndarray, classes: int) -> list[int] | None:
     """For each output, the label that it really stands for, where a reordering explains the model far better."""
-    candidates = [
-        np.roll(np.arange(classes), shift) for shift in (1, -1)
-    ]  # an offset shows even with one image a class
+    # An offset shows even with one image a class.
+    candidates = [np.roll(np.arange(classes), shift) for shift in (1, -1)]
     candidates.append(np.array(sorted(range(classes), key=str)))  # numbers sorted as text
     if len(labels) >= 4 * len(np.unique(labels)):
         candidates.append(_by_majority(labels, predictions, classes))

@@ -35,10 +35,8 @@ def new_record(command: str, settings: Settings, plan: Plan, subject: Subject) -
             "threshold": classifier.threshold,
         },
         "data": {
-            **{
-                key: _path(getattr(settings, name), plan.images)
-                for key, name in (("path", "data"), ("table", "labels"))
-            },
+            "path": _path(settings.data, plan.images),
+            "table": _path(settings.labels, plan.images),
             "split": settings.split,
             "limit": settings.limit,
             "sha256": subject.dataset.sha256(),

@@ -29,18 +29,17 @@ class Searcher:
         if self.twin and self.on_gpu:
             self.batch = _batch_that_fits(self.twin, trial_pixels)
         # On a CPU, onnxruntime's forward pass is the faster, as long as it can take whole batches.
-        self._forward_on_twin = self.on_gpu or not classifier.runtime.quick_is_batched
+        self._twin_is_faster = self.on_gpu or not classifier.runtime.quick_is_batched
         # A twin that rounds differently from the file gives only the direction, and the file says how far it led.
-        self._logits_from_file = bool(self.twin and not self.twin.is_exact and not self.on_gpu)
-        self._forward_on_twin &= not self._logits_from_file
-        self.slack = self.twin.slack if self.twin and not self._logits_from_file else 0.0
+        self._twin_is_trusted = self.twin is not None and (self.twin.is_exact or self.on_gpu)
+        self.slack = self.twin.slack if self.twin and self._twin_is_trusted else 0.0
 
     @property
     def on_gpu(self) -> bool:
         return self.device.type == "cuda"
 
     def logits(self, x: Tensor) -> Tensor:
-        if self.twin is None or not self._forward_on_twin:
+        if not (self._twin_is_trusted and self._twin_is_faster):
             return torch.from_numpy(self.classifier.logits(x.numpy()))
         with torch.no_grad():
             return self._in_batches(len(x), lambda part: (self._run(x[part]),))[0]
@@ -52,7 +51,7 @@ class Searcher:
                 return logits.detach(), torch.autograd.grad(loss(logits, part).sum(), inputs)[0]
 
         logits, gradient = self._in_batches(len(x), differentiate)
-        return self.logits(x) if self._logits_from_file else logits, gradient.contiguous()
+        return logits if self._twin_is_trusted else self.logits(x), gradient.contiguous()
 
     def _run(self, x: Tensor) -> Tensor:
         """torch compiles its kernels again for each new batch size, so small images are padded to a few sizes."""

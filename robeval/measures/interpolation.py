@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robeval.spec.images import to_bytes
+from robeval.spec.images import images_at_once, to_bytes
 
 Classify = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # images, to predictions and probabilities
 
-_VALUES_AT_ONCE = 1_500_000
 _CURVES = 6
 _STRIP_IMAGES, _STRIP_SIDE = 11, 128
 
@@ -29,11 +28,11 @@ class Paths(NamedTuple):
             "label_changes": (np.diff(self.predictions) != 0).sum(axis=1),
         }
 
-    def curves(self, pair: int) -> dict[str, np.ndarray]:
-        """The probabilities of the classes that matter on one path."""
-        classes = np.argsort(-(self.areas[pair] + 200 * self.ends[pair] + 100 * self.intruders[pair]))[:_CURVES]
-        curves = self.probabilities[pair].T[classes].astype(np.float16)
-        return {"classes": classes, "intrudes": self.intruders[pair, classes], "curves": curves}
+    def curves(self, pairs: np.ndarray) -> dict[str, np.ndarray]:
+        """The probabilities of the classes that matter on these paths."""
+        classes = np.argsort(-(self.areas + 200 * self.ends + 100 * self.intruders)[pairs])[:, :_CURVES]
+        curves = self.probabilities[pairs[:, None], :, classes].astype(np.float16)
+        return {"classes": classes, "intrudes": self.intruders[pairs[:, None], classes], "curves": curves}
 
 
 def blend(first: np.ndarray, second: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -46,7 +45,7 @@ def blend(first: np.ndarray, second: np.ndarray, shares: np.ndarray) -> np.ndarr
 def sweep(classify: Classify, first: np.ndarray, second: np.ndarray, labels: np.ndarray, steps: int) -> Paths:
     """`labels` is (pairs, 2)."""
     shares = np.linspace(0, 1, steps + 1)
-    points = max(4, _VALUES_AT_ONCE // first[0].size)
+    points = images_at_once(first[0].size)
     pairs = max(1, points // len(shares))
     parts = [
         classify(blend(first[at : at + pairs], second[at : at + pairs], some).reshape(-1, *first.shape[1:]))
@@ -68,5 +67,5 @@ def sweep(classify: Classify, first: np.ndarray, second: np.ndarray, labels: np.
 def strip(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Small 8-bit HWC pictures along one path."""
     every = -(-max(first.shape[1:]) // _STRIP_SIDE)
-    ends = (image[None, :, ::every, ::every] for image in (first, second))
-    return to_bytes(blend(*ends, np.linspace(0, 1, _STRIP_IMAGES))[0].transpose(0, 2, 3, 1))  # type: ignore[call-arg]
+    first, second = (image[None, :, ::every, ::every] for image in (first, second))
+    return to_bytes(blend(first, second, np.linspace(0, 1, _STRIP_IMAGES))[0].transpose(0, 2, 3, 1))

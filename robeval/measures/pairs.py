@@ -19,9 +19,8 @@ def choose_pairs(labels: np.ndarray, sweeps: Sweeps, seed: int) -> np.ndarray:
     possible = int(sizes.sum() ** 2 - (sizes**2).sum()) // 2
     if sweeps.per_class or possible <= sweeps.pairs:
         limits.require_within(possible, limits.PAIRS, "The number of pairs")
-        return np.array([pair for classes in combinations(members, 2) for pair in product(*classes)], int).reshape(
-            -1, 2
-        )
+        every = [pair for classes in combinations(members, 2) for pair in product(*classes)]
+        return np.array(every, int).reshape(-1, 2)
 
     queues = [cycle(images) for images in members]
     chosen: dict[tuple[int, int], None] = {}

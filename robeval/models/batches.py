@@ -14,14 +14,20 @@ def best_batch(values_per_image: int) -> int:
 
 
 def in_batches(run: Callable[[np.ndarray], np.ndarray], inputs: np.ndarray, fixed: int | None = None) -> np.ndarray:
-    """A `fixed` batch is filled up with repeats."""
+    return outputs_in_batches(lambda batch: [run(batch)], inputs, fixed)[0]
+
+
+def outputs_in_batches(
+    run: Callable[[np.ndarray], list[np.ndarray]], inputs: np.ndarray, fixed: int | None = None
+) -> list[np.ndarray]:
+    """Each output as (images, values). A `fixed` batch is filled up with repeats."""
     size = fixed or best_batch(inputs[0].size)
     results = []
     for start in range(0, len(inputs), size):
         batch = inputs[start : start + size]
         filled = np.resize(batch, (size, *batch.shape[1:])) if fixed and len(batch) < size else batch
-        results.append(run(filled).reshape(len(filled), -1)[: len(batch)])
-    return np.concatenate(results).astype(np.float32, copy=False)
+        results.append([output.reshape(len(filled), -1)[: len(batch)] for output in run(filled)])
+    return [np.concatenate(parts).astype(np.float32, copy=False) for parts in zip(*results, strict=True)]
 
 
 def same_scores(first: np.ndarray, second: np.ndarray, tolerance: float = 1e-3) -> bool:

@@ -5,7 +5,6 @@ import zipfile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from robeval.models.onnx_file import read_onnx
 from robeval.models.runtime import Runtime
 from robeval.spec import limits
 from robeval.spec.errors import InputError
@@ -28,6 +27,7 @@ _OTHER_FORMATS = {
 def open_model(model: Any, *, trust: bool = False, provider: str = "auto") -> Runtime:
     kind = model_format(Path(model)) if isinstance(model, str | Path) else "module"
     if kind == "onnx":
+        from robeval.models.onnx_file import read_onnx
         from robeval.models.onnx_runtime import OnnxRuntime
 
         graph, sha256 = read_onnx(Path(model))
@@ -42,6 +42,8 @@ def open_model(model: Any, *, trust: bool = False, provider: str = "auto") -> Ru
 def file_hash(path: Path) -> str:
     """Without running the model, or importing torch."""
     if model_format(path) == "onnx":
+        from robeval.models.onnx_file import read_onnx
+
         return read_onnx(path)[1]
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

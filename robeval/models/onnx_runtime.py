@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 
 from robeval.models import onnx_graph
-from robeval.models.batches import in_batches, same_scores
+from robeval.models.batches import in_batches, outputs_in_batches, same_scores
 from robeval.models.inputs import Dims, Hints, InputForm, form_of_declared
 from robeval.models.onnx_file import stated_classes, stated_recipe
 from robeval.models.onnx_session import on_cuda, open_session
@@ -125,10 +125,10 @@ class OnnxRuntime(Runtime):
             node.op_type.startswith(("Quantize", "Dequantize", "DynamicQuantize")) for node in self.model.graph.node
         )
 
-    def tap(self, layer: str) -> Callable[[np.ndarray], np.ndarray]:
-        """From inputs to a layer's values, flattened."""
-        session = open_session(onnx_graph.reaching(self.model, [layer], None), self.provider)
-        return lambda inputs: in_batches(lambda batch: session.run(None, self._feed(batch))[0], inputs, self.batch)
+    def tap(self, layers: tuple[str, ...]) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """From inputs to each layer's values, flattened."""
+        session = open_session(onnx_graph.reaching(self.model, list(layers), None), self.provider)
+        return lambda inputs: outputs_in_batches(lambda batch: session.run(None, self._feed(batch)), inputs, self.batch)
 
     def values_of(self, tensors: list[str], inputs: np.ndarray) -> list[np.ndarray]:
         """Unflattened, for the first input."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from robeval.runs.metrics import Metric
 from robeval.runs.statistics import Estimate
-from robeval.spec.checks import Check
+from robeval.spec.checks import Check, status_given
 from robeval.spec.errors import some
 from robeval.spec.recipes import Recipe
 
@@ -19,15 +19,16 @@ class Inspection:
 
     @property
     def status(self) -> str:
-        return "untrustworthy" if any(check.severity == "serious" for check in self.checks) else "complete"
+        return status_given(self.checks)
 
     def in_words(self) -> dict[str, str]:
         model, preprocessing, twin = (self.record[key] for key in ("model", "preprocessing", "twin"))
         accuracy = "not measured: there are no labels"
-        if self.accuracy:
-            accuracy = (
-                f"{Metric('accuracy').show_estimate(self.accuracy)}: {self.accuracy.hits:,} of {self.accuracy.total:,}"
-            )
+        if found := self.accuracy:
+            accuracy = f"{Metric('accuracy').show_estimate(found)}: {found.hits:,} of {found.total:,}"
+        gradients = f"none, so attacks run black-box: {twin['reason']}"
+        if twin["available"]:
+            gradients = f"from a copy whose logits differ by {twin['disagreement']:.0e} of their range"
         threshold = f"; class 1 above probability {model['threshold'] or 0.5}" * (len(self.record["classes"]) == 2)
         return {
             "Model": f"{model['name']} ({model['format']})",
@@ -36,10 +37,7 @@ class Inspection:
             "Classes": f"{len(self.record['classes']):,}: {some(self.record['classes'], 12)}",
             "Preprocessing": f"{Recipe.from_json(preprocessing).flags()} ({preprocessing['origin']})",
             "Accuracy": accuracy,
-            "Gradients": "available" if twin["available"] else f"none, so attacks run black-box: {twin['reason']}",
-            "Twin": f"logits differ from the file's by {twin['disagreement']:.1e} of their range"
-            if twin["available"]
-            else "none",
+            "Gradients": gradients,
             "Max pooling": some(self.layers["pooling"]) or "none",
             "Feature layers": some(self.layers["features"]) or "none",
         }

@@ -15,7 +15,7 @@ from robeval.spec.checks import Check
 from robeval.spec.errors import UntrustworthyError
 from robeval.spec.methods import Method
 from robeval.spec.plan import Plan
-from robeval.spec.threats import ROUNDING_SLACK, Threat
+from robeval.spec.threats import Threat
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,11 +46,14 @@ class Run:
         except (OSError, ValueError, EOFError, BadZipFile) as error:
             raise UntrustworthyError(f"{self.folder} is incomplete: a shard is missing or damaged ({error}).") from None
 
+    def require_complete(self) -> None:
+        _ = self.facts
+
     def findings(self, threat: Threat, method: Method | None = None) -> np.ndarray:
         """For each image, its best example within the budget as a place in `facts["found"]`, or −1."""
         best = np.full(self.record["data"]["images"], -1)
         if (found := self.facts.get("found")) is not None:
-            counts = (found["norm"] == threat.norm) & (found["distance"] <= threat.budget + ROUNDING_SLACK)
+            counts = (found["norm"] == threat.norm) & threat.allows(found["distance"])
             if method is not None:
                 counts &= found["method"] == str(method)
             places = np.flatnonzero(counts)
@@ -115,3 +118,9 @@ class Run:
             "checks": self.record["checks"],
             "metrics": self.metrics,
         }
+
+
+def saved_run(subject: Any) -> Run | None:
+    """The run that a `MODEL|RUN` argument names, or None for a model."""
+    is_folder = isinstance(subject, str | Path) and Path(subject).is_dir()
+    return Run(subject) if is_folder else Run(subject.folder) if isinstance(subject, Run) else None

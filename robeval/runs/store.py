@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -71,9 +71,11 @@ def claimed(folder: Path | None, label: str) -> Iterator[Path]:
 
 def _new_folder(label: str) -> Path:
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{slug(label)}"
+    DEFAULT_PARENT.mkdir(exist_ok=True)
     for attempt in count(1):
         folder = DEFAULT_PARENT / (name if attempt == 1 else f"{name}-{attempt}")
-        if not folder.exists():
+        with suppress(FileExistsError):  # jobs that start in the same second each get their own
+            folder.mkdir()
             break
     return folder
 

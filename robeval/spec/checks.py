@@ -7,4 +7,12 @@ class Check(NamedTuple):
     name: str
     cause: str
     remedy: str
-    severity: str = "warning"  # a "serious" one makes the run untrustworthy
+    severity: str = "warning"
+
+    @property
+    def is_serious(self) -> bool:
+        return self.severity == "serious"
+
+
+def status_given(checks: list[Check]) -> str:
+    return "untrustworthy" if any(check.is_serious for check in checks) else "complete"

@@ -5,40 +5,40 @@ from pathlib import Path
 from typing import Any
 
 from robeval.spec.errors import InputError
-from robeval.spec.settings import Settings
+from robeval.spec.settings import Settings, given
 from robeval.spec.threats import NORMS
 
 DEFAULT_FILE = Path("robeval.toml")
-NORMALISATION = ("preprocess", "scale", "mean", "std", "bgr")
-OF_THE_MODEL = (*NORMALISATION, "size", "resize", "layout", "threshold")
+_NORMALISATION = ("preprocess", "scale", "mean", "std", "bgr")
+_OF_THE_MODEL = (*_NORMALISATION, "size", "resize", "layout", "threshold")
 _PATHS = ("model", "data", "labels", "baseline", "junit", "out")
 _TABLES = ("min", "max", "max_drop")
 
 
 def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
     """Flags override the file, which overrides the defaults."""
-    flags = {key: value for key, value in flags.items() if value is not None}
-    given = Settings.checked(flags)
+    flags = given(flags)
+    from_flags = Settings.checked(flags)
     path = Path(config or DEFAULT_FILE)
     if config is None and not path.exists():
-        return given
+        return from_flags
     stored = _read(path)
 
     # Naming the file with --config is the user's word that it applies to this model too.
     if config is None and _differs(flags.get("model"), stored.get("model")):
-        if any(key in stored for key in OF_THE_MODEL) and not any(key in flags for key in NORMALISATION):
+        if any(key in stored for key in _OF_THE_MODEL) and not any(key in flags for key in _NORMALISATION):
             raise InputError(
                 f"{path} states the preprocessing of {stored['model']}, and this is another model. "
                 f"If it takes the same input, add --config {path}; otherwise state its own, such as --preprocess unit."
             )
-        stored = _without(stored, OF_THE_MODEL)
+        stored = _without(stored, _OF_THE_MODEL)
     if _differs(flags.get("data"), stored.get("data")):
         stored = _without(stored, ("labels", "split"))
     # A recipe and a set of threats are each one statement, so flags replace them whole.
-    for group in (NORMALISATION, NORMS):
+    for group in (_NORMALISATION, NORMS):
         if any(key in flags for key in group):
             stored = _without(stored, group)
-    tables = {key: getattr(Settings.checked(stored), key) | getattr(given, key) for key in _TABLES}
+    tables = {key: getattr(Settings.checked(stored), key) | getattr(from_flags, key) for key in _TABLES}
     return Settings.checked(stored | flags | tables)
 
 
@@ -63,10 +63,10 @@ def _read(path: Path) -> dict[str, Any]:
     return stored
 
 
-def _differs(given: Any, stored: Path | None) -> bool:
-    if given is None or stored is None:
+def _differs(flag: Any, stored: Path | None) -> bool:
+    if flag is None or stored is None:
         return False
-    return not isinstance(given, str | Path) or Path(given).resolve() != stored.resolve()
+    return not isinstance(flag, str | Path) or Path(flag).resolve() != stored.resolve()
 
 
 def _without(stored: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from robeval.spec.classes import class_index
 from robeval.spec.errors import InputError
 from robeval.spec.methods import Method
 from robeval.spec.settings import Settings
@@ -56,6 +57,9 @@ class Plan:
     def budgets_of(self, method: Method, norm: str) -> list[Threat]:
         return sorted(threat for other, threat in self.attacks if other == method and threat.norm == norm)
 
+    def target_among(self, classes: list[str]) -> int | None:
+        return None if self.target is None else class_index(self.target, classes)
+
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
             "attacks": [[str(method), str(threat)] for method, threat in self.attacks],
@@ -71,6 +75,19 @@ class Plan:
             "layers": None if stored["layers"] is None else tuple(stored["layers"]),
         }
         return cls(**stored | parsed)
+
+
+@dataclass(frozen=True)
+class Search:
+    """One pass of one attack of a plan."""
+
+    method: Method
+    threat: Threat
+    budgets: list[Threat]  # all of the method's in this norm: an example may need a larger one to survive as a PNG
+    target: int | None
+    seed: int
+    level: int = 0
+    black_box: bool = False  # even where the model has gradients
 
 
 def attacks_of(settings: Settings, fallback: list[Threat]) -> tuple[Attack, ...]:

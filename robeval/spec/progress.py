@@ -19,6 +19,6 @@ class Progress:
         """The run folder exists, and can be resumed from now on."""
 
     @contextmanager
-    def stage(self, name: str, total: float) -> Iterator[Advance]:
-        """Yields a function that takes the amount done so far."""
+    def stage(self, name: str, total: float, minor: bool = False) -> Iterator[Advance]:
+        """Yields a function that takes the amount done so far. A `minor` stage leaves no line once it is done."""
         yield ignore

@@ -59,6 +59,11 @@ Bounds = Annotated[dict[str, str], BeforeValidator(_assignments)]
 Hardware = Annotated[Literal["auto", "cpu", "cuda"], Word]
 
 
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """None stands for an option that was left out."""
+    return {key: value for key, value in options.items() if value is not None}
+
+
 class Checked(BaseModel):
     """Settings whose faults become one plain message."""
 
@@ -67,7 +72,7 @@ class Checked(BaseModel):
     @classmethod
     def checked(cls, values: dict[str, Any], source: str = "") -> Self:
         try:
-            return cls(**values)
+            return cls(**given(values))
         except ValidationError as error:
             fault = error.errors()[0]
             key = str(fault["loc"][0])

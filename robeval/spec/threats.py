@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Any
 
 from robeval.spec import limits
 from robeval.spec.errors import InputError
@@ -27,6 +28,10 @@ class Threat:
 
     def __str__(self) -> str:
         return f"{self.norm}:{self.spelling}"
+
+    def allows(self, distance: Any) -> Any:
+        """For one distance or an array of them."""
+        return distance <= self.budget + ROUNDING_SLACK
 
     @property
     def slug(self) -> str:

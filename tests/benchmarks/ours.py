@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robeval.engine.crew import LocalCrew
-from robeval.engine.stages import Stages, shard_size
+from robeval.engine.shards import Shards, sharding
+from robeval.engine.stages import run_stages
 from robeval.engine.worker import Worker
 from robeval.runs.files import join_shards
 from robeval.runs.store import Store
@@ -23,21 +24,21 @@ class Result(NamedTuple):
     seconds: float
 
 
-def _timed(subject, worker, work):
+def _timed(subject, worker, plan):
     with tempfile.TemporaryDirectory() as folder:
-        store = Store(Path(folder), {"shard_size": shard_size(subject, worker.uses_gpu)}, None)
-        stages = Stages(subject, Plan(), store, LocalCrew(worker), Progress())
+        crew = LocalCrew(worker)
+        store = Store(Path(folder), {"passes": [], **sharding(subject.classifier.shape, worker.uses_gpu, crew)}, None)
         started = time.perf_counter()
-        work(stages)
+        run_stages(subject, plan, shards := Shards(store, crew, Progress()))
         seconds = time.perf_counter() - started
-        return join_shards(map(store.load, stages.shards)), seconds
+        return join_shards(map(store.load, shards.names)), seconds
 
 
 def attack(subject, method, threat, device="cpu"):
     """The time includes judging, the search for 8-bit examples, and writing the shards."""
     worker = Worker(subject.classifier, subject.trial_pixels(), device)
     worker.describe_twin()
-    facts, seconds = _timed(subject, worker, lambda s: s.attack(Method.parse(method), [threat], s.classify()))
+    facts, seconds = _timed(subject, worker, Plan(((Method.parse(method), threat),)))
     correct = np.sum(facts["images"]["label"] == facts["images"]["prediction"])
     broken = len(np.unique(facts["found"]["image"])) if "found" in facts else 0
     return Result(
@@ -47,5 +48,5 @@ def attack(subject, method, threat, device="cpu"):
 
 def sweep(subject, pairs):
     worker = Worker(subject.classifier, subject.trial_pixels())
-    facts, seconds = _timed(subject, worker, lambda stages: stages.sweep(Sweeps(pairs, None, 100), subject.labels))
+    facts, seconds = _timed(subject, worker, Plan(sweeps=Sweeps(pairs, None, 100)))
     return facts["pairs"], seconds

@@ -14,7 +14,7 @@ from torch import nn
 
 from robeval.defences.hardening import harden_model, snapshot_path
 from robeval.engine.execution import execute
-from robeval.engine.subject import prepare
+from robeval.engine.preparation import prepare
 from robeval.report.style import COLOURS, MARKERS, as_png, new_figure, plotting
 from robeval.runs.run import Run
 from robeval.spec.plan import Plan, Sweeps, attacks_of

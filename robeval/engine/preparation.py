@@ -1,0 +1,107 @@
+"""From settings to a subject: opens the model and the data, and matches labels to outputs."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robeval.data.dataset import Dataset
+from robeval.data.files import open_pictures
+from robeval.data.labels import match_labels, numbered
+from robeval.data.loading import open_data
+from robeval.data.tables import read_class_names
+from robeval.engine.fitting import settle_preprocessing
+from robeval.engine.memory import keep_freed_memory
+from robeval.engine.recipes import Preprocessing
+from robeval.engine.subject import Subject
+from robeval.models.classifier import Classifier
+from robeval.models.inputs import Hints
+from robeval.models.loading import open_model
+from robeval.runs.store import earlier_record
+from robeval.spec.errors import InputError
+from robeval.spec.images import Shape
+from robeval.spec.progress import Progress
+from robeval.spec.recipes import Recipe
+from robeval.spec.settings import Settings
+
+_PACKAGE = Path(__file__).parents[1]
+SAMPLES = _PACKAGE / "sample_models" if (_PACKAGE / "sample_models").is_dir() else _PACKAGE.parent / "sample_models"
+_DEMONSTRATION = (
+    "Demonstration on robeval's sample {}: this measures nothing about your task. "
+    "For a real result, pass {}--data with a folder of class folders, or an .npz file."
+)
+
+
+def prepare(
+    settings: Settings,
+    progress: Progress,
+    *,
+    earlier: Preprocessing | None = None,
+    training: bool = False,
+    sample: Path = SAMPLES / "fashion_cnn.onnx",
+) -> Subject:
+    """An `earlier` inference of the preprocessing is reused."""
+    keep_freed_memory()
+    has_data = settings.data is not None or settings.pair is not None
+    if settings.model is None and has_data:
+        raise InputError("There is data but no model. Name the model file, or set model in robeval.toml.")
+    if settings.data is None and (settings.labels is not None or settings.split):
+        raise InputError("--labels and --split need --data.")
+    demonstration = None
+    if not has_data:
+        own = settings.model is not None
+        demonstration = _DEMONSTRATION.format(*("images", "") if own else ("model and images", "your model and "))
+
+    model = sample if settings.model is None else settings.model
+    runtime = open_model(model, trust=settings.trust_model, provider=settings.provider)
+    dataset = _open_images(settings, training)
+    usual_size = (224, 224) if settings.preprocess == "imagenet" else None
+    hints = Hints(settings.size, settings.layout, tuple(dataset.native_shapes()), usual_size)
+    classifier = Classifier.of(runtime, hints, settings.threshold)
+    labels, classes = _labels_and_classes(settings, classifier, dataset)
+    if demonstration:
+        progress.note(demonstration)
+
+    subject = Subject(classifier, dataset, labels, classes, Preprocessing(classifier.recipe, "assumed"), demonstration)
+    settle_preprocessing(subject, settings, earlier, progress)
+    if settings.pair and settings.data is not None:
+        subject.dataset, subject.labels = open_pictures(list(settings.pair)), None
+    # A demonstration takes only some of the sample images, so that it ends in seconds.
+    limit = settings.limit or (int(np.clip(400_000 // classifier.shape.values, 8, 250)) if demonstration else None)
+    if limit and limit < len(subject.dataset):
+        return subject.take(np.sort(subject.dataset.sample(limit, settings.seed)))
+    return subject
+
+
+def prepare_to_resume(folder: Path | None, settings: Settings, progress: Progress) -> Subject:
+    """A run that `folder` may hold carries on with the preprocessing that it began with."""
+    record = earlier_record(folder)
+    return prepare(settings, progress, earlier=Preprocessing.from_json(record["preprocessing"]) if record else None)
+
+
+def recorded_classifier(record: dict[str, Any], trust: bool) -> Classifier:
+    """A saved run's model, if its file is still there and unchanged."""
+    model, shape = record["model"], Shape(*record["model"]["shape"])
+    if not model["path"] or (runtime := open_model(model["path"], trust=trust)).sha256 != model["sha256"]:
+        raise InputError(f"the file {model['name']} has changed or is gone.")
+    classifier = Classifier.of(runtime, Hints(shape[1:], model["layout"], (shape,)), model["threshold"])
+    return replace(classifier, recipe=Recipe.from_json(record["preprocessing"]))
+
+
+def _open_images(settings: Settings, training: bool) -> Dataset:
+    if settings.data is not None:
+        return open_data(settings.data, settings.labels, settings.split, training)
+    if settings.pair:
+        return open_pictures(list(settings.pair))
+    samples = open_data(SAMPLES / "fashion_test.npz")
+    return samples if settings.model is None else replace(samples, labels=None, class_names=None)
+
+
+def _labels_and_classes(settings: Settings, classifier: Classifier, dataset: Dataset) -> tuple[Any, list[str]]:
+    count, of_model = classifier.classes, classifier.runtime.class_names
+    stated = None if settings.classes is None else read_class_names(settings.classes, count)
+    of_model = of_model if of_model and len(of_model) == count else None
+    if dataset.labels is None:
+        return None, stated or of_model or numbered(count)
+    return match_labels(dataset.labels, stated, of_model, dataset.class_names, count)
