@@ -30,6 +30,12 @@ def test_both_bounds_are_reached(k):
     assert pooled([99] * k + window[k:], k) == window[-1]
 
 
+def test_the_talks_own_examples():
+    """Sections 8 and 23. For k = 2 the second gives 1, below the y(n − k − 1) = 2 of section 22."""
+    assert pooled([1, 2, 0], 1) == 1
+    assert [pooled([*range(1, k + 2), *[0] * k], k) for k in (2, 3)] == [1, 1]
+
+
 @given(st.integers(1, 3), st.integers(0, 24))
 def test_a_spike_passes_no_border_window(k, place):
     image = torch.zeros(25).index_fill(0, torch.tensor(place), 99).view(1, 1, 5, 5)

@@ -37,8 +37,8 @@ def plotting() -> Iterator[None]:
         yield
 
 
-def new_figure(width: float, height: float, title: str = "") -> Figure:
-    figure = Figure(figsize=(width, height), dpi=110, layout="constrained")
+def new_figure(width: float, height: float, title: str = "", layout: str = "constrained") -> Figure:
+    figure = Figure(figsize=(width, height), dpi=110, layout=layout)
     if title:
         figure.suptitle(title, fontweight="bold")
     return figure

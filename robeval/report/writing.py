@@ -9,7 +9,7 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from robeval.report import attack_plots, feature_plots, sweep_plots, wording
+from robeval.report import attack_plots, feature_plots, galleries, sweep_plots, wording
 from robeval.report.style import as_png, plotting
 from robeval.runs import views
 from robeval.runs.commands import command_line
@@ -38,7 +38,7 @@ def write_run(run: Run) -> None:
         if threats:
             figures["accuracy"] = attack_plots.accuracy_against_budget(attack_plots.method_curves(run))
         for threat in threats[:: max(1, -(-len(threats) // _GALLERIES))]:
-            figures[f"examples-{threat.slug}"] = attack_plots.examples(run, threat)
+            figures[f"examples-{threat.slug}"] = galleries.gallery(run, threat)
         if run.plan.sweeps:
             figures |= {"paths": sweep_plots.worst_paths(run), "area-map": sweep_plots.area_map(run)}
         figures["features"] = feature_plots.feature_maps({run.record["model"]["name"]: run})
@@ -65,9 +65,8 @@ def write_comparison(compared: Comparison) -> None:
     with plotting():
         figures = {"features": feature_plots.feature_maps(compared.runs)}
         if threats:
-            figures["accuracy"] = attack_plots.accuracy_against_budget(
-                {name: (run, threats) for name, run in compared.runs.items()}
-            )
+            curves = {name: (run, threats) for name, run in compared.runs.items()}
+            figures["accuracy"] = attack_plots.accuracy_against_budget(curves)
         plots = _write_plots(compared.folder, figures, reference)
     _write_page(compared.folder, "comparison.html", compared=compared, plots=plots)
 
