@@ -6,16 +6,24 @@ import torch
 from torch import Tensor
 
 from robeval.attacks.probe import Probe
-from robeval.attacks.tracks import Tracks, each
+from robeval.attacks.tracks import Tracks
 
-Propose = Callable[[Tracks, int], dict[str, Tensor]]  # from tracks and the step's number, to changed state
+# From tracks, their uniform draws and the step's number, to changed state.
+Propose = Callable[[Tracks, Tensor, int], dict[str, Tensor]]
 Score = Callable[[Tracks], Tensor]
 
+_DRAWN_AHEAD = 512  # numbers for each image: a call on its stream costs a tenth of a small model's pass
 
-def climb(probe: Probe, tracks: Tracks, steps: int, propose: Propose, score: Score, width: int = 1) -> None:
-    """Tries `width` proposals a step for each track, and keeps its best `score`."""
+
+def climb(probe: Probe, tracks: Tracks, steps: int, propose: Propose, draws: int, score: Score, width: int = 1) -> None:
+    """Tries `width` proposals a step for each image's one track, and keeps its best `score`."""
+    ahead = max(1, _DRAWN_AHEAD // (width * draws))
+    drawn = probe.clean.new_empty(ahead, len(probe.clean), width, draws)
     for step in probe.steps(steps, tracks):
-        accept_best(tracks, propose(tracks.repeat(width), step), score)
+        if step % ahead == 0:
+            drawn[:, tracks.rows] = probe.random(tracks.rows, ahead, width, draws).transpose(0, 1)
+        proposals = propose(tracks.repeat(width), drawn[step % ahead].index_select(0, tracks.rows).flatten(0, 1), step)
+        accept_best(tracks, proposals, score)
     tracks.keep(probe.standing[tracks.rows])
 
 
@@ -23,10 +31,13 @@ def accept_best(tracks: Tracks, proposals: dict[str, Tensor], score: Score) -> N
     """Each track has the same number of proposals, one after another."""
     width = len(next(iter(proposals.values()))) // len(tracks)
     unchanged = Tracks(**{name: values for name, values in vars(tracks).items() if name in ("rows", "rivals")})
-    best, choice = score(Tracks(**vars(unchanged.repeat(width)), **proposals)).view(-1, width).max(1)
-    better = best >= tracks.score  # equal scores move too, or a quantised model's plateaus would trap the search
-    chosen = choice + width * torch.arange(len(tracks), device=choice.device)
+    scores = score(Tracks(**vars(unchanged.repeat(width)), **proposals))
+    best = torch.arange(0, len(scores), width, device=scores.device)
+    if width > 1:
+        best += scores.view(-1, width).argmax(1)
+    # Equal scores move too, or a quantised model's plateaus would trap the search.
+    moved = (scores.index_select(0, best) >= tracks.score).nonzero()[:, 0]
+    chosen = best.index_select(0, moved)
     for name, values in proposals.items():
-        picked = values if width == 1 else values[chosen]
-        setattr(tracks, name, torch.where(each(better, picked), picked, getattr(tracks, name)))
-    tracks.score = torch.where(better, best, tracks.score)
+        getattr(tracks, name).index_copy_(0, moved, values.index_select(0, chosen))
+    tracks.score = tracks.score.index_copy(0, moved, scores.index_select(0, chosen))

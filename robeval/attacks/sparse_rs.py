@@ -20,11 +20,12 @@ def sparse_rs(probe: Probe, queries: int, alpha: float) -> None:
     pixels, rows = pixel_budget(probe), probe.rows
     channels, area = probe.clean.flatten(2).shape[1:]
 
-    def propose(tracks: Tracks, step: int) -> dict[str, Tensor]:
-        swaps = min(max(1, int(alpha / _DIVISORS[bisect_left(_STAGES, step * 10_000 // queries)] * pixels)), pixels)
-        draws = probe.random(tracks.rows, pixels + swaps * (1 + channels))
-        slots = draws[:, :pixels].topk(swaps).indices
-        new = draws[:, pixels:].unflatten(1, (swaps, -1))
+    def swaps(step: int) -> int:
+        return min(max(1, int(alpha / _DIVISORS[bisect_left(_STAGES, step * 10_000 // queries)] * pixels)), pixels)
+
+    def propose(tracks: Tracks, draws: Tensor, step: int) -> dict[str, Tensor]:
+        slots = draws[:, :pixels].topk(swaps(step)).indices
+        new = draws[:, pixels:].unflatten(1, (-1, 1 + channels))[:, : swaps(step)]
         places, colours = (new[..., 0] * area).long().clamp_(max=area - 1), new[..., 1:].round()
         unchanged = (colours == clean_colours(probe, tracks.rows, places)).all(2, keepdim=True)
         colours = torch.where(unchanged, 1 - colours, colours)
@@ -36,4 +37,4 @@ def sparse_rs(probe: Probe, queries: int, alpha: float) -> None:
     places = probe.random(rows, area).topk(pixels).indices
     tracks = Tracks(rows, places=places, colours=probe.random(rows, pixels, channels).round())
     tracks.score = painted_lead(probe, tracks)
-    climb(probe, tracks, queries - 1, propose, partial(painted_lead, probe))
+    climb(probe, tracks, queries - 1, propose, pixels + swaps(0) * (1 + channels), partial(painted_lead, probe))

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -22,19 +23,19 @@ def square(probe: Probe, queries: int, p: float) -> None:
 
 def search_squares(ball: Ball, tracks: Tracks, areas: list[float], width: int = 1) -> None:
     """One step for each of `areas`, the share of the image that a patch covers."""
-    probe, size = ball.probe, ball.clean.shape[2:]
+    probe, (channels, *size) = ball.probe, ball.clean.shape[1:]
 
-    def propose(tracks: Tracks, step: int) -> dict[str, Tensor]:
+    def propose(tracks: Tracks, draws: Tensor, step: int) -> dict[str, Tensor]:
         side = round(math.sqrt(areas[step] * size[0] * size[1]))
         if probe.norm == "linf":
-            return {"x": _repainted(ball, tracks, min(max(side, 1), *size))}
-        return {"x": _moved(ball, tracks, min(max(side, 3) | 1, *size))}
+            return {"x": _repainted(ball, tracks, draws, min(max(side, 1), *size))}
+        return {"x": _moved(ball, tracks, draws, min(max(side, 3) | 1, *size))}
 
     def score(tracks: Tracks) -> Tensor:
         return probe.lead(probe.logits(tracks.rows, tracks.x), tracks.rows)
 
     tracks.score = score(tracks)
-    climb(probe, tracks, len(areas), propose, score, width)
+    climb(probe, tracks, len(areas), propose, (2 if probe.norm == "linf" else 5) + channels, score, width)
 
 
 def first_guess(ball: Ball, rows: Tensor) -> Tensor:
@@ -62,23 +63,27 @@ def _window(draws: Tensor, side: int, like: Tensor) -> Tensor:
     return ((top * width + left)[:, None] + offsets)[:, None].expand(-1, channels, -1)
 
 
-def _repainted(ball: Ball, tracks: Tracks, side: int) -> Tensor:
+def _planes(rows: Tensor, images: Tensor) -> Tensor:
+    """(tracks, channels, 1): where each channel of these images starts, among all the values."""
+    channels, height, width = images.shape[1:]
+    return ((rows[:, None] * channels + torch.arange(channels, device=rows.device)) * (height * width))[..., None]
+
+
+def _repainted(ball: Ball, tracks: Tracks, draws: Tensor, side: int) -> Tensor:
     """Algorithm 2: each channel of the square goes to one end of its range."""
     x = tracks.x.flatten(2)
-    draws = ball.probe.random(tracks.rows, 2 + x.shape[1])
     window = _window(draws, side, tracks.x)
-    clean = ball.clean.flatten(2)[tracks.rows[:, None, None], torch.arange(x.shape[1])[:, None], window]
+    clean = ball.clean.take(window + _planes(tracks.rows, ball.clean))
     change = torch.where(draws[:, 2:, None] < 0.5, -ball.radius, ball.radius)
     patch = (clean + change).clamp_(0, 1)
     wasted = (patch == x.gather(2, window)).flatten(1).all(1)[:, None, None]
     return x.scatter(2, window, torch.where(wasted, (clean - change).clamp_(0, 1), patch)).view_as(tracks.x)
 
 
-def _moved(ball: Ball, tracks: Tracks, side: int) -> Tensor:
+def _moved(ball: Ball, tracks: Tracks, draws: Tensor, side: int) -> Tensor:
     """Algorithm 3: empties one square, and spends what that frees on a bump in another."""
     clean = ball.clean[tracks.rows]
     change = (tracks.x - clean).flatten(2)
-    draws = ball.probe.random(tracks.rows, 5 + change.shape[1])
     filled, emptied = _window(draws, side, clean), _window(draws[:, 2:], side, clean)
     bump = _bump(side).to(change)
     bumps = torch.where(draws[:, 4, None, None] < 0.5, bump.flatten(), bump.T.flatten())
@@ -93,6 +98,7 @@ def _moved(ball: Ball, tracks: Tracks, side: int) -> Tensor:
     return ball.project(tracks.rows, clean + change.view_as(clean))
 
 
+@cache
 def _bump(side: int) -> Tensor:
     """Equation 2: two peaks of opposite sign, of length 1 together."""
 

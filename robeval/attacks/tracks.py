@@ -27,6 +27,8 @@ class Tracks:
         return Tracks(**{name: values[index] for name, values in vars(self).items()})
 
     def __add__(self, other: "Tracks") -> "Tracks":
+        if not len(other):
+            return self
         return Tracks(**{name: torch.cat([values, getattr(other, name)]) for name, values in vars(self).items()})
 
     def keep(self, mask: Tensor) -> None:

@@ -10,7 +10,7 @@ def best_batch(values_per_image: int) -> int:
 
     The size follows from the image alone, not from timing, so that a run repeats exactly.
     """
-    return int(np.clip(200_000 // values_per_image, 2, 128))
+    return min(max(200_000 // values_per_image, 2), 128)
 
 
 def in_batches(run: Callable[[np.ndarray], np.ndarray], inputs: np.ndarray, fixed: int | None = None) -> np.ndarray:

@@ -70,10 +70,9 @@ class Classifier:
         values = pixels[:, [2, 1, 0]] if recipe.bgr else pixels
         if recipe.scale != 1:
             values = values * recipe.scale
-        if any(recipe.mean):
+        if any(recipe.mean) or set(recipe.std) != {1}:
             values = values - mean.reshape(-1, 1, 1)
-        if set(recipe.std) != {1}:
-            values = values / std.reshape(-1, 1, 1)
+            values /= std.reshape(-1, 1, 1)
         return self.form.arrange(values)
 
     def search_logits(self, raw: Any, library: Any) -> Any:
