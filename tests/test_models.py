@@ -8,6 +8,9 @@ import pytest
 import torch
 
 import robeval
+from robeval.models.inputs import Hints
+from robeval.models.loading import open_model
+from robeval.spec.images import Shape
 from tests import builders
 from tests.builders import SAMPLE, SAMPLE_SCRIPT, node, saved, wrapped_sample
 
@@ -99,6 +102,21 @@ SCRIPTS = {
 def test_torchscript_forms_give_the_same_verdicts(form, verdicts):
     builders.save_script(SCRIPTS[form](), "model.pt")
     assert verdicts("model.pt", scale=1)
+
+
+def test_torchscript_is_searched_on_a_copy_only_where_that_is_equal():
+    class Branching(nn.Module):
+        def forward(self, x):
+            return x.flatten(1)[:, :4] if x.sum() > 0 else -x.flatten(1)[:, 4:8]
+
+    builders.save_script(builders.trace(Around(lambda m, x: torch.fft.fft(m(x)).real), EXAMPLE), "unconvertible.pt")
+    images = np.random.default_rng(0).random((2, 1, 28, 28), np.float32)
+    for model, is_copied in ((SAMPLE_SCRIPT, True), ("unconvertible.pt", False), (Branching(), False)):
+        runtime = open_model(model)
+        runtime.input_form(Hints((28, 28), None, (Shape(1, 28, 28),)))
+        runtime.confirm_quick(images)
+        assert runtime.quick_is_batched == is_copied
+        assert np.allclose(runtime.quick(-images, beneath=False), runtime.scores(-images), atol=1e-3)
 
 
 def test_torchscript_saved_on_a_gpu(verdicts):

@@ -1,4 +1,4 @@
-"""Features and hardening need a graph, so torch models go through ONNX."""
+"""torch models as ONNX: features and hardening need a graph, and onnxruntime is often the faster."""
 
 import tempfile
 import warnings
@@ -17,29 +17,38 @@ from robeval.spec.errors import InputError, cause
 
 
 def as_onnx(classifier: Classifier) -> tuple[Classifier, OnnxRuntime]:
-    if isinstance(classifier.runtime, OnnxRuntime):
-        return classifier, classifier.runtime
-    trial = classifier.form.trial_inputs(2)
-    try:
-        converted, runtime = with_graph(classifier, _exported(classifier.runtime, classifier.form))
-        if not same_scores(classifier.runtime.scores(trial), runtime.scores(trial)):
-            raise ValueError("the result gives other outputs")
-    except Exception as error:
-        raise InputError(
-            f"This needs an ONNX graph, and {classifier.runtime.name} could not be converted ({cause(error)}). "
-            "Export the model to ONNX from its Python code."
-        ) from error
-    return converted, runtime
+    own = classifier.runtime
+    runtime = own if isinstance(own, OnnxRuntime) else converted(own, classifier.form)
+    return replace(classifier, runtime=runtime), runtime
 
 
 def with_graph(classifier: Classifier, model: onnx.ModelProto) -> tuple[Classifier, OnnxRuntime]:
     """The same input and preprocessing, on another graph."""
-    runtime = OnnxRuntime(model, classifier.runtime.name, classifier.runtime.sha256, "cpu")
-    runtime.input_form(Hints(classifier.shape[1:], classifier.form.layout, (classifier.shape,)))
+    runtime = _opened(model, classifier.runtime, classifier.form)
     return replace(classifier, runtime=runtime), runtime
 
 
 @lru_cache(maxsize=4)  # a second export would name the layers differently
+def converted(original: Runtime, form: InputForm) -> OnnxRuntime:
+    trial = form.trial_inputs(2)
+    try:
+        runtime = _opened(_exported(original, form), original, form)
+        if not same_scores(original.scores(trial), runtime.scores(trial)):
+            raise ValueError("the result gives other outputs")
+    except Exception as error:
+        raise InputError(
+            f"This needs an ONNX graph, and {original.name} could not be converted ({cause(error)}). "
+            "Export the model to ONNX from its Python code."
+        ) from error
+    return runtime
+
+
+def _opened(model: onnx.ModelProto, original: Runtime, form: InputForm) -> OnnxRuntime:
+    runtime = OnnxRuntime(model, original.name, original.sha256, "cpu")
+    runtime.input_form(Hints(form.shape[1:], form.layout, (form.shape,)))
+    return runtime
+
+
 def _exported(runtime: Runtime, form: InputForm) -> onnx.ModelProto:
     import torch
 

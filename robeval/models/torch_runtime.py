@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from robeval.models.batches import in_batches
+from robeval.models.batches import in_batches, same_scores
 from robeval.models.inputs import Hints, InputForm, form_of_declared
 from robeval.models.runtime import Network, Runtime
 from robeval.models.scores import Output, choose_scores, output_kind
@@ -21,10 +21,12 @@ from robeval.spec.images import Shape
 
 _FORMATS = {"torchscript": "TorchScript", "pt2": "torch.export", "module": "torch module"}
 _USUAL_SIDES = (224, 28, 32, 64, 96, 128, 256, 299, 384)
+_LARGEST_COPIED = 150_000_000  # bytes; exporting takes several times a model's memory
 
 
 class TorchRuntime(Runtime):
     runs_on = "cpu"
+    _copy: Runtime | None = None  # on onnxruntime, where that is shown equal
 
     def __init__(self, model: Any, kind: str, trust: bool) -> None:
         self.source = checked_source(model, kind, trust)
@@ -36,6 +38,7 @@ class TorchRuntime(Runtime):
 
     def input_form(self, hints: Hints) -> InputForm:
         form, count, outputs = self._find_form(hints)
+        self.form = form
         self.output = choose_scores(outputs, count)
         self.batch: int | None = count
         with suppress(Exception):  # a trace may have fixed the batch
@@ -47,12 +50,23 @@ class TorchRuntime(Runtime):
         return form
 
     def scores(self, inputs: np.ndarray) -> np.ndarray:
-        return self.quick(inputs, beneath=False)
+        return self._own(inputs, beneath=False)
 
     def quick(self, inputs: np.ndarray, beneath: bool) -> np.ndarray:
-        forward = partial(self._logits if beneath else self._forward, self.module)
-        with torch.no_grad():
-            return in_batches(lambda batch: forward(torch.tensor(batch)).float().numpy(), inputs, self.batch)
+        return self._copy.quick(inputs, beneath) if self._copy else self._own(inputs, beneath)
+
+    def confirm_quick(self, inputs: np.ndarray) -> None:
+        """onnxruntime runs a network up to several times as fast. A module's trace could miss a branch of its code."""
+        if self.source.kind != "torchscript" or len(self.source.content) > _LARGEST_COPIED:
+            return
+        from robeval.models.conversion import converted
+
+        with suppress(InputError):
+            copy = converted(self, self.form)
+            copy.confirm_quick(inputs)
+            is_equal = all(same_scores(self._own(inputs, tap), copy.quick(inputs, tap)) for tap in (False, True))
+            if is_equal and copy.quick_is_batched and not copy.is_quantised:
+                self._copy, self.quick_is_batched = copy, True
 
     def networks(self, device: Any) -> Iterator[Network]:
         from robeval.models.twin.networks import torch_networks
@@ -66,6 +80,11 @@ class TorchRuntime(Runtime):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, module=load_module(state["source"]))
+
+    def _own(self, inputs: np.ndarray, beneath: bool) -> np.ndarray:
+        forward = partial(self._logits if beneath else self._forward, self.module)
+        with torch.no_grad():
+            return in_batches(lambda batch: forward(torch.tensor(batch)).float().numpy(), inputs, self.batch)
 
     def _forward(self, module: torch.nn.Module, inputs: Tensor) -> Tensor:
         return _call(module, inputs)[self.output]
