@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from robeval.measures.separation import class_sums, conformity
+from robeval.measures.separation import class_sums, conformity, distances_to_others
 
 
 class ConformityLoss(nn.Module):
@@ -29,7 +29,8 @@ class ConformityLoss(nn.Module):
         known = self.seen[labels]
         if self.seen.sum() < 2 or not known.any():
             return 0 * features.sum()
-        return conformity(features[known], (self.seen.cumsum(0) - 1)[labels[known]], self.centroids[self.seen]).mean()
+        places, centroids = (self.seen.cumsum(0) - 1)[labels[known]], self.centroids[self.seen]
+        return conformity(features[known], places, centroids, distances_to_others(places, centroids)).mean()
 
     @torch.no_grad()
     def update(self, features: Tensor, labels: Tensor) -> None:

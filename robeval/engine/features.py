@@ -66,9 +66,13 @@ class _Layer:
     def axes(self) -> Tensor:
         return separation.principal_axes(torch.cat(self.sample))
 
+    @cached_property
+    def apart(self) -> Tensor:
+        return separation.distances_to_others(torch.arange(len(self.classes)), self.centroids)
+
     def score(self, indices: np.ndarray, values: Tensor) -> None:
         own = self.places[indices]
-        conformity = separation.conformity(values, own, self.centroids)
+        conformity = separation.conformity(values, own, self.centroids, self.apart[own])
         spread = (values - self.centroids[own]).abs().sum(1)
         self.scores.append(torch.column_stack([conformity, spread, values @ self.axes]))
 

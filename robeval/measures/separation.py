@@ -4,17 +4,21 @@ import torch
 from torch import Tensor
 
 
-def conformity(features: Tensor, labels: Tensor, centroids: Tensor) -> Tensor:
+def conformity(features: Tensor, labels: Tensor, centroids: Tensor, apart: Tensor) -> Tensor:
     """For each row, 2‖f − w_c‖₁ / mean over j ≠ c of (‖f − w_j‖₁ + ‖w_c − w_j‖₁): from 0 to 2, lower is better.
 
-    Ding, Arabian and Möller 2023, equation 1.
+    Ding, Arabian and Möller 2023, equation 1. `apart` is what `distances_to_others` gives for each row's class.
     """
     to_centroids = torch.cdist(features, centroids, p=1)
     own = to_centroids.gather(1, labels[:, None])[:, 0]
-    present, places = labels.unique(return_inverse=True)
-    between = torch.cdist(centroids[present], centroids, p=1).sum(1)[places]
-    others = (to_centroids.sum(1) - own + between) / (len(centroids) - 1)
+    others = (to_centroids.sum(1) - own + apart) / (len(centroids) - 1)
     return 2 * own / others.clamp(min=1e-30)
+
+
+def distances_to_others(classes: Tensor, centroids: Tensor) -> Tensor:
+    """For each of `classes`, the sum of its centroid's distances to all the others."""
+    present, places = classes.unique(return_inverse=True)
+    return torch.cdist(centroids[present], centroids, p=1).sum(1)[places]
 
 
 def class_sums(features: Tensor, labels: Tensor, classes: int) -> Tensor:
