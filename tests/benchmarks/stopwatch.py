@@ -1,17 +1,18 @@
 """Runs one command, or one call of the Python API, and prints where its time went, as JSON.
 
 python -m tests.benchmarks.stopwatch cli ARGUMENT...
-python -m tests.benchmarks.stopwatch api EXPRESSION
+python -m tests.benchmarks.stopwatch api VERB "[[ARGUMENT, ...], {KEYWORD: VALUE, ...}]"
 """
 
 import builtins
 import json
-import resource
+import re
 import sys
 import threading
 import time
 from collections import Counter
 from functools import wraps
+from pathlib import Path
 
 # What each function's time counts as, but for that of the others within it. They are wrapped as they are imported.
 PHASES = {
@@ -60,9 +61,16 @@ if __name__ == "__main__":
     import robeval
 
     if sys.argv[1] == "cli":
-        from robeval.cli import run
+        from robeval.cli import main
 
-        assert run([*sys.argv[2:], "--quiet", "--json"]) in (0, 1)
+        sys.argv = ["robeval", *sys.argv[2:], "--quiet", "--json"]
+        try:
+            main()
+        except SystemExit as stop:
+            assert stop.code in (0, 1)
     else:
-        eval(sys.argv[2], {"robeval": robeval})
-    print(json.dumps({**seconds, "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))
+        arguments, keywords = json.loads(sys.argv[3])
+        getattr(robeval, sys.argv[2])(*arguments, **keywords)
+    # getrusage would count the parent's memory too.
+    kilobytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    print(json.dumps({**seconds, "megabytes": int(kilobytes) / 1024}))

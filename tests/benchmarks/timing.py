@@ -1,8 +1,9 @@
-"""Times whole processes, and prints a Markdown table. docs/benchmarks.md has the method.
+"""Times whole processes, and prints Markdown tables. docs/benchmarks.md has the method.
 
-python -m tests.benchmarks.timing [commands] [methods] [growth] [large] [ray]
+python -m tests.benchmarks.timing [commands] [methods] [long] [growth] [large] [ray]
 """
 
+import csv
 import json
 import os
 import subprocess
@@ -16,76 +17,122 @@ import numpy as np
 from robeval.spec.methods import KINDS
 from tests.benchmarks.cases import CORPUS, PRETRAINED
 from tests.benchmarks.tables import header, row
-from tests.builders import ROOT, SAMPLE, SAMPLE_DATA, SAMPLE_SCRIPT
+from tests.builders import ROOT, SAMPLE_DATA, SAMPLE_SCRIPT
 
-SMALL = f"{SAMPLE} --data {SAMPLE_DATA} --limit 100"
-LARGE = f"{PRETRAINED}/resnet18.onnx --data {CORPUS}/data/imagenet_50 --preprocess imagenet"
+DIGITS = CORPUS / "models/mnist_matlab_tanh.onnx"
+SMALL = {"data": CORPUS / "data/mnist_test_10000.npz", "scale": 255, "limit": 100}
+USUAL = SMALL | {"limit": 1000}
+RESNET, VIT = PRETRAINED / "resnet18.onnx", PRETRAINED / "vit.onnx"
+PHOTOS = CORPUS / "data/imagenet_50"
+LARGE = {"data": PHOTOS, "preprocess": "imagenet"}
 _PHASES = ("start-up", "loading", "model", "writing")
 
 
-def measure(title, command=None, expression=None, **variables):
-    arguments = ["cli", *command.split()] if command else ["api", expression]
+def stopwatch(*arguments):
     started = time.perf_counter()
     output = subprocess.check_output(
-        [sys.executable, ROOT / "tests/benchmarks/stopwatch.py", *arguments],
-        env=os.environ | {"PYTHONPATH": str(ROOT)} | variables,
+        [sys.executable, ROOT / "tests/benchmarks/stopwatch.py", *arguments], env=os.environ | {"PYTHONPATH": str(ROOT)}
     )
-    whole, found = time.perf_counter() - started, json.loads(output.splitlines()[-1])
-    phases = [f"{found.get(phase, 0):.1f}" for phase in _PHASES]
-    row(title, f"{whole:.1f}", *phases, f"{found.get('model', 0) / whole:.0%}", f"{found['megabytes']:,.0f}")
+    return time.perf_counter() - started, json.loads(output.splitlines()[-1])
+
+
+def measure(title, verb, *subjects, api=False, **options):
+    """The command; with `api`, the same call from Python too. `WAY` in a value keeps their files apart."""
+    flags = [
+        f"--{key.replace('_', '-')}" + (f"={value}" if value is not True else "") for key, value in options.items()
+    ]
+    whole, found = stopwatch("cli", verb, *map(str, subjects), *(flag.replace("WAY", "cli") for flag in flags))
+    cells = [f"{whole:.1f}", *(f"{found.get(phase, 0):.1f}" for phase in _PHASES)]
+    cells += [f"{found.get('model', 0) / whole:.0%}", f"{found['megabytes']:,.0f}"]
+    if api:
+        whole, found = stopwatch("api", verb, json.dumps([subjects, options], default=str).replace("WAY", "api"))
+    row(title, *cells, f"{whole:.1f} s, {found['megabytes']:,.0f} MB" if api else "")
+
+
+def photo_folder(count):
+    """The corpus's photos over and over, each file decoded on its own."""
+    folder = Path(f"photos{count}")
+    if not folder.exists():
+        folder.mkdir()
+        _, *known = csv.reader((PHOTOS / "labels.csv").read_text().splitlines())
+        entries = np.resize(known, (count, 2))
+        for number, (name, _) in enumerate(entries):
+            (folder / f"{number}.jpg").symlink_to(PHOTOS / name)
+        (folder / "labels.csv").write_text("".join(f"{n}.jpg,{label}\n" for n, (_, label) in enumerate(entries)))
+    return folder
 
 
 def commands():
-    measure("`evaluate`, on 300 images", "evaluate --limit 300")
-    for verb in ("inspect", "interpolate", "features", "attack --pixels 5", "gate --min pixels:1=1%"):
-        measure(f"`{verb}`", f"{verb} {SMALL}")
-    measure("`init`", f"init {SMALL} --output made.toml")
-    measure("`evaluate`", f"evaluate {SMALL} --out run")
-    measure("`evaluate`, Python API", None, f"robeval.evaluate('{SAMPLE}', data='{SAMPLE_DATA}', limit=100)")
-    measure("`evaluate`, TorchScript", f"evaluate {SMALL.replace(str(SAMPLE), str(SAMPLE_SCRIPT))}")
-    measure("`gate RUN`", "gate run --min accuracy=1%")
-    measure("`report`", "report run")
-    measure("`compare`", "compare --limit 100")
-    measure("`harden --drop-max`, 850 to train on", f"harden {SMALL} --drop-max --output new.onnx")
+    measure("`evaluate`, the demonstration", "evaluate", api=True)
+    for verb in ("inspect", "interpolate", "features"):
+        measure(f"`{verb}`", verb, DIGITS, api=True, **SMALL)
+    measure("`init`", "init", DIGITS, output="WAY.toml", api=True, **SMALL)
+    measure("`evaluate`", "evaluate", DIGITS, out="run-WAY", api=True, **SMALL)
+    measure("`evaluate`, a TorchScript file", "evaluate", SAMPLE_SCRIPT, data=SAMPLE_DATA, limit=100, api=True)
+    measure("`gate`, at `pixels:1`", "gate", DIGITS, min="pixels:1=1%", api=True, **SMALL)
+    measure("`gate RUN`", "gate", "run-cli", min="accuracy=1%", api=True)
+    measure("`report`", "report", "run-cli", api=True)
+    measure(
+        "`harden --conformity`, training on 9,900",
+        "harden",
+        DIGITS,
+        conformity=True,
+        output="WAY.onnx",
+        api=True,
+        **SMALL,
+    )
+    measure("`compare`", "compare", DIGITS, "cli.onnx", api=True, **SMALL)
 
 
 def methods():
+    budgets = {"linf": "2/255", "pixels": "1"}
     for name, kind in KINDS.items():
-        budget = "--linf 2/255" if "linf" in kind.norms else "--pixels 1"
-        measure(f"`attack --method {name} {budget}`", f"attack {SMALL} --method {name} {budget}")
+        for norm in [norm for norm in budgets if norm in kind.norms]:
+            options = SMALL | {"method": name, norm: budgets[norm]}
+            measure(f"`{name}`, `{norm}:{budgets[norm]}`", "attack", DIGITS, api=True, **options)
+
+
+def long():
+    for name in ("apgd", "square"):
+        measure(f"`{name}`, 1,000 digits", "attack", DIGITS, method=name, linf="2/255", **USUAL)
+    measure("`sparse-rs`, 1,000 digits", "attack", DIGITS, method="sparse-rs", pixels=1, **USUAL)
 
 
 def growth():
-    mnist = f"{CORPUS}/models/mnist_cntk_opset7.onnx --data {CORPUS}/data/mnist_test_10000.npz"
     for count in (1000, 10_000):
-        measure(f"`attack --pixels 1`, {count:,} digits", f"attack {mnist} --scale 255 --pixels 1 --limit {count}")
-    photos = sorted((CORPUS / "data/imagenet_50").glob("*.JPEG"))
-    for count in (1000, 10_000):
-        Path(f"photos{count}").mkdir()
-        for number, photo in enumerate(np.resize(photos, count)):
-            Path(f"photos{count}/{number}.jpg").symlink_to(photo)
-        model = f"{CORPUS}/models/cifar_resnet2b_adv.onnx --preprocess cifar10"
-        measure(f"`fgsm`, {count:,} JPEG photos", f"attack {model} --data photos{count} --linf 4/255 --method fgsm")
+        measure(f"`evaluate`, {count:,} digits", "evaluate", DIGITS, **SMALL | {"limit": count})
+    for count in (100, 1000):
+        options = LARGE | {"data": photo_folder(count), "linf": "1/255", "method": "fgsm"}
+        measure(f"`fgsm`, ResNet-18, {count:,} photos", "attack", RESNET, **options)
 
 
 def large():
-    measure("`inspect`, ResNet-18", f"inspect {LARGE}")
-    measure("`interpolate --pairs 25`, ResNet-18", f"interpolate {LARGE} --pairs 25")
-    measure("`attack --linf 0.25/255`, ResNet-18", f"attack {LARGE} --linf 0.25/255")
-    measure("`attack --pixels 5 --limit 3`, ResNet-18", f"attack {LARGE} --pixels 5 --limit 3")
+    measure("`inspect`, ResNet-18", "inspect", RESNET, api=True, **LARGE)
+    measure("`interpolate --pairs 60`, ResNet-18", "interpolate", RESNET, pairs=60, **LARGE)
+    measure("`features`, ResNet-18, 1,000 photos", "features", RESNET, **LARGE | {"data": photo_folder(1000)})
+    measure(
+        "`attack --linf 0.25/255`, ResNet-18", "attack", RESNET, linf="0.25/255", out="large-WAY", api=True, **LARGE
+    )
+    measure("`attack --pixels 5 --limit 6`, ResNet-18", "attack", RESNET, pixels=5, limit=6, **LARGE)
+    measure("`report`, of the L∞ run", "report", "large-cli")
+    options = LARGE | {"drop_max": True, "epochs": 3, "linf": "1/255", "pairs": 10, "output": "large.onnx"}
+    measure("`harden --drop-max`, ResNet-18", "harden", RESNET, **options | {"data": photo_folder(100)})
+    measure("`inspect`, ViT", "inspect", VIT, data=PHOTOS, preprocess="signed")
+    measure("`attack --linf 1/255`, ViT", "attack", VIT, data=PHOTOS, preprocess="signed", linf="1/255")
 
 
 def ray():
-    blood = f"{CORPUS}/models/blood_cnn.onnx --data {CORPUS}/data/blood_test_1600.npz --scale 1"
-    work = f"attack {blood} --pixels 1"
-    measure("one thread", work, OMP_NUM_THREADS="1")
-    measure("`--ray local`: two one-thread workers", f"{work} --ray local", OMP_NUM_THREADS="1")
+    blood, options = CORPUS / "models/blood_cnn.onnx", {"data": CORPUS / "data/blood_test_1600.npz", "scale": 1}
+    os.environ["OMP_NUM_THREADS"] = "1"
+    measure("one thread", "attack", blood, pixels="1,5", **options)
+    measure("`--ray local`: two one-thread workers", "attack", blood, pixels="1,5", ray="local", **options)
+    del os.environ["OMP_NUM_THREADS"]
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (commands, methods, growth, large, ray)}
-    header("", "seconds", *_PHASES, "model's share", "peak MB")
+    parts = {part.__name__: part for part in (commands, methods, long, growth, large, ray)}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for part in sys.argv[1:] or parts:
+            header(part, "seconds", *_PHASES, "model's share", "peak MB", "from Python")
             parts[part]()
