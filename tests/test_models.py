@@ -104,7 +104,7 @@ def test_torchscript_forms_give_the_same_verdicts(form, verdicts):
     assert verdicts("model.pt", scale=1)
 
 
-def test_torchscript_is_searched_on_a_copy_only_where_that_is_equal():
+def test_torchscript_is_searched_on_a_copy_only_where_that_is_equal(capfd):
     class Branching(nn.Module):
         def forward(self, x):
             return x.flatten(1)[:, :4] if x.sum() > 0 else -x.flatten(1)[:, 4:8]
@@ -117,6 +117,7 @@ def test_torchscript_is_searched_on_a_copy_only_where_that_is_equal():
         runtime.confirm_quick(images)
         assert runtime.quick_is_batched == is_copied
         assert np.allclose(runtime.quick(-images, beneath=False), runtime.scores(-images), atol=1e-3)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_torchscript_saved_on_a_gpu(verdicts):

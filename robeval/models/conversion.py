@@ -5,6 +5,7 @@ import warnings
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from unittest import mock
 
 import onnx
 
@@ -57,7 +58,11 @@ def _exported(runtime: Runtime, form: InputForm) -> onnx.ModelProto:
     assert isinstance(runtime, TorchRuntime)
     example = torch.tensor(form.trial_inputs(runtime.batch or 1))
     free = None if runtime.batch else {"input": {0: "batch"}}
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        warnings.catch_warnings(action="ignore"),
+        mock.patch("torch._C._jit_onnx_log"),  # a failed export prints its whole graph, among the JSON
+    ):
         path = Path(folder) / "model.onnx"
         # Only the older exporter reads TorchScript.
         torch.onnx.export(
