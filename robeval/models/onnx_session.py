@@ -11,6 +11,7 @@ _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _CUDA_FIX = 'pip uninstall -y onnxruntime && pip install "onnxruntime-gpu[cuda,cudnn]"'
 
 ort.set_default_logger_severity(4)  # faults reach the user as exceptions
+ort.disable_telemetry_events()  # for a program that imported onnxruntime before robeval could set its variable
 
 
 def open_session(model: onnx.ModelProto, provider: str, exact_int8: bool = False) -> ort.InferenceSession:
@@ -26,6 +27,7 @@ def open_session(model: onnx.ModelProto, provider: str, exact_int8: bool = False
         providers.insert(0, (_CUDA, {"use_tf32": "0"}))  # TF32's short mantissa would change verdicts
     session = ort.InferenceSession(model.SerializeToString(), options, providers)
     session.disable_fallback()
+    session._model_bytes = None  # a whole copy of the model, which only a fallback would read
     # A CUDA provider that cannot start is dropped with only a warning.
     if provider == "cuda" and not on_cuda(session):
         raise InputError(
