@@ -59,9 +59,8 @@ class Box(Ball):
 
     def rounded(self, rows: Tensor, x: Tensor) -> Tensor:
         slack = 128 * ROUNDING_SLACK
-        return (x * 255).round_().clamp_(
-            (self.low[rows] * 255 - slack).ceil(), (self.high[rows] * 255 + slack).floor()
-        ) / 255
+        lowest, highest = (self.low[rows] * 255 - slack).ceil(), (self.high[rows] * 255 + slack).floor()
+        return (x * 255).round_().clamp_(lowest, highest) / 255
 
 
 class Sphere(Ball):

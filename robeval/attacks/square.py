@@ -103,9 +103,8 @@ def _bump(side: int) -> Tensor:
     """Equation 2: two peaks of opposite sign, of length 1 together."""
 
     def peak(height: int) -> Tensor:
-        rings = torch.maximum(
-            (torch.arange(height) - height // 2).abs()[:, None], (torch.arange(side) - side // 2).abs()
-        )
+        down, across = (torch.arange(height) - height // 2).abs(), (torch.arange(side) - side // 2).abs()
+        rings = torch.maximum(down[:, None], across)
         return (1 / torch.arange(side // 2 + 1, 0, -1) ** 2).cumsum(0).flip(0)[rings]
 
     halves = torch.cat([peak(side // 2), -peak(side - side // 2)])

@@ -37,14 +37,11 @@ def harden_model(subject: Subject, options: Hardening, settings: Settings, progr
     waiting = list(options.snapshots)
     for accuracy in train(trainee, subject, options, settings.seed, progress):
         while waiting and 100 * accuracy >= waiting[0]:
-            write_atomically(
-                path := snapshot_path(options.output, waiting.pop(0)), trainee.to_onnx().SerializeToString()
-            )
+            path = snapshot_path(options.output, waiting.pop(0))
+            write_atomically(path, trainee.to_onnx().SerializeToString())
             progress.note(f"Saved {path} at a training accuracy of {accuracy:.1%}.")
     if waiting:
-        progress.note(
-            f"Training accuracy never reached {waiting[0]}%, so there is no such snapshot. Try more --epochs."
-        )
+        progress.note(f"Training accuracy never reached {waiting[0]}%, so it has no snapshot. Try more --epochs.")
     write_atomically(options.output, trainee.to_onnx().SerializeToString(), durable=True)
     progress.note(f"Saved {options.output}.")
 

@@ -69,9 +69,8 @@ class _Builder:
         chosen = top[0 if has_border else k]
         for dropped in range(1, k + 1) if has_border else ():
             # Where the window has too few real values, top[2 × dropped] is padding, and this floor is vast.
-            floor = self._add(
-                "Sub", self._add("Neg", top[2 * dropped]), self._constant(np.finfo(self.dtype).max / 2, self.dtype)
-            )
+            negated, vast = self._add("Neg", top[2 * dropped]), self._constant(np.finfo(self.dtype).max / 2, self.dtype)
+            floor = self._add("Sub", negated, vast)
             chosen = self._add("Max", top[dropped], self._add("Min", chosen, floor))
         note = NOTE + json.dumps({"input": self.source, "k": k, **self.geometry})
         return [*self.nodes, helper.make_node("Identity", [chosen], [self.result], doc_string=note)]

@@ -20,6 +20,7 @@ from robeval.spec.errors import InputError
 
 _LINEAR = ("Conv", "Gemm", "MatMul")
 _NORMS = ("BatchNormalization", "LayerNormalization", "GroupNormalization", "InstanceNormalization")
+_LEARNING = (*_LINEAR, *_NORMS, "PRelu", "Add")
 _VIEWS = ("Identity", "Reshape", "Transpose", "Unsqueeze", "Cast")
 
 
@@ -75,10 +76,8 @@ class Trainee:
         return model
 
     def _proven(self, runtime: OnnxRuntime, layers: tuple[str, ...], pixels: Tensor) -> Batching:
-        expected, reason = (
-            self.twin.classifier.logits(pixels.cpu().numpy()),
-            "the twin's outputs differ from the file's",
-        )
+        expected = self.twin.classifier.logits(pixels.cpu().numpy())
+        reason = "the twin's outputs differ from the file's"
         try:
             for batching in batchings(runtime, [runtime.taps[-1], *layers]):
                 batching.graph.to(pixels.device)
@@ -105,9 +104,7 @@ def _weight_uses(graph: Graph) -> dict[str, tuple[Step, int]]:
             origins[step.outputs[0]] = origins[step.inputs[0]]
         if step.operator in _LINEAR or not after_a_layer.isdisjoint(step.inputs):
             after_a_layer.update(step.outputs)
-            for place, name in enumerate(
-                step.inputs[:3] if step.operator in (*_LINEAR, *_NORMS, "PRelu", "Add") else []
-            ):
+            for place, name in enumerate(step.inputs[:3] if step.operator in _LEARNING else []):
                 if name in origins and graph.constants[origins[name]].ndim:
                     uses[origins[name]] = step, place
     return uses

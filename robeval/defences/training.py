@@ -37,14 +37,11 @@ def train(trainee: Trainee, subject: Subject, options: Hardening, seed: int, pro
     conformities: list[ConformityLoss] = []
     recent = deque[bool](maxlen=min(_ACCURACY_WINDOW, len(subject.labels)))
 
-    batches = (
-        part for _ in range(epochs) for part in torch.randperm(len(subject.labels), generator=generator).split(batch)
-    )
+    shuffles = (torch.randperm(len(subject.labels), generator=generator) for _ in range(epochs))
     with progress.stage("Training", epochs * per_epoch) as advance:
-        for step, indices in enumerate(part.numpy() for part in batches):
-            pixels, labels = (
-                torch.from_numpy(a).to(device) for a in (subject.pixels(indices), subject.labels[indices])
-            )
+        for step, indices in enumerate(part.numpy() for order in shuffles for part in order.split(batch)):
+            pixels = torch.from_numpy(subject.pixels(indices)).to(device)
+            labels = torch.from_numpy(subject.labels[indices]).to(device)
             if options.threat:
                 pixels = attacked(trainee.twin, pixels, labels, options.threat, generator)
             logits, features = trainee(pixels)
@@ -77,9 +74,8 @@ def _optimiser(trainee: Trainee, learning_rate: float) -> torch.optim.Optimizer:
     groups = []
     for weight in trainee.weights.values():
         size = float(weight.detach().square().mean().sqrt())
-        groups.append(
-            {"params": [weight], "lr": learning_rate * max(size, 0.05 if weight.squeeze().ndim <= 1 else 1e-4)}
-        )
+        smallest = 0.05 if weight.squeeze().ndim <= 1 else 1e-4  # a bias may start at zero
+        groups.append({"params": [weight], "lr": learning_rate * max(size, smallest)})
     return torch.optim.Adam(groups)
 
 

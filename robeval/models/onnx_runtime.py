@@ -18,6 +18,7 @@ from robeval.models.scores import choose_scores
 from robeval.spec.errors import InputError, RobevalError, cause, some, suggest
 
 _IMAGE_TYPES = ("float32", "float16", "float64", "uint8", "int8")
+_QUANTISING = ("Quantize", "Dequantize", "DynamicQuantize")
 _BATCH_DEPENDENT = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
 
 
@@ -121,9 +122,7 @@ class OnnxRuntime(Runtime):
 
     @property
     def is_quantised(self) -> bool:
-        return any(
-            node.op_type.startswith(("Quantize", "Dequantize", "DynamicQuantize")) for node in self.model.graph.node
-        )
+        return any(node.op_type.startswith(_QUANTISING) for node in self.model.graph.node)
 
     def tap(self, layers: tuple[str, ...]) -> Callable[[np.ndarray], list[np.ndarray]]:
         """From inputs to each layer's values, flattened."""

@@ -10,6 +10,8 @@ from robeval.runs.files import write_atomically
 from robeval.runs.gate import Verdict
 from robeval.spec.text import printable
 
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#\n]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])")
+
 
 def write_junit(verdict: Verdict, path: Path) -> None:
     counts = {"tests": str(len(verdict.rows)), "failures": str(sum(not row.passed for row in verdict.rows))}
@@ -36,9 +38,8 @@ def append_github_summary(verdict: Verdict) -> None:
     lines += ["| " + " | ".join(map(_escaped, cells)) + " |" for cells in (view.header, *view.rows)]
     lines.insert(5, "|" + "---|" * len(view.header))
     lines.append("")
-    lines += [
-        f"- {_escaped(row.name)} fell on: {_escaped('; '.join(row.classes))}" for row in verdict.rows if row.classes
-    ]
+    fallen = [row for row in verdict.rows if row.classes]
+    lines += [f"- {_escaped(row.name)} fell on: {_escaped('; '.join(row.classes))}" for row in fallen]
     lines += [f"- Warning: {_escaped(check.cause)}" for check in verdict.run.checks]
     with Path(path).open("a", encoding="utf-8") as file:
         file.write("\n".join(lines) + "\n\n")
@@ -46,6 +47,4 @@ def append_github_summary(verdict: Verdict) -> None:
 
 def _escaped(text: str) -> str:
     """As character references, which no Markdown dialect reads as markup."""
-    return re.sub(
-        r"[\\`*\[\]<>|~&$!#\n]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])", lambda m: f"&#{ord(m[0])};", printable(text)
-    )
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", printable(text))

@@ -38,16 +38,14 @@ def findings(run: Run) -> list[str]:
     held = "is still right" if run.is_labelled else "keeps its answer"
     if run.plan.target is not None:
         held = f"is right and could not be made to say {run.plan.target}"
-    sentences += [
-        f"If an attacker may {t.in_words}, it {held} on {_share(estimates[Metric(t)])}." for t in run.plan.threats
-    ]
+    for threat in run.plan.threats:
+        sentences.append(f"If an attacker may {threat.in_words}, it {held} on {_share(estimates[Metric(threat)])}.")
     if run.plan.sweeps:
         pairs = run.facts["pairs"]
         blends = f"Blending one image gradually into another, on {len(pairs['pair']):,} pairs,"
         if len(run.classes) == 2:
-            sentences.append(
-                f"{blends} the answer changes {pairs['label_changes'].mean():.2f} times on average; once is ideal."
-            )
+            changes = pairs["label_changes"].mean()
+            sentences.append(f"{blends} the answer changes {changes:.2f} times on average; once is ideal.")
         else:
             area = Metric("interference_area")
             sentences.append(

@@ -42,10 +42,12 @@ class Comparison:
         """Without labels, each model has its own pairs, and their interference cannot be paired."""
         before = self.runs[self.reference]
         metrics = [metric for metric in self.shared if before.is_labelled or metric.sign > 0]
-        found = {
-            (name, m): self.runs[name].outcomes.change_from(before.outcomes, m) for name in self.others for m in metrics
+        return {
+            (name, metric): change
+            for name in self.others
+            for metric in metrics
+            if (change := self.runs[name].outcomes.change_from(before.outcomes, metric))
         }
-        return {key: change for key, change in found.items() if change}
 
     def moved(self, name: str, metric: Metric) -> tuple[np.ndarray, np.ndarray] | None:
         """The images newly broken, and those fixed."""
@@ -64,11 +66,9 @@ class Comparison:
         findings = {metric: self.finding(name, metric) for other, metric in self.changes if other == name}
         lists = {kind: [str(m) for m in findings if findings[m] == kind] for kind in ("better", "worse")}
         worse = f"; it is worse on {', '.join(lists['worse'])}" if lists["worse"] else ""
-        if not lists["better"]:
-            return (
-                f"{name} is no better than {self.reference} on anything measured, as far as these images show{worse}."
-            )
-        return f"{name} is better than {self.reference} on {', '.join(lists['better'])}{worse}."
+        if lists["better"]:
+            return f"{name} is better than {self.reference} on {', '.join(lists['better'])}{worse}."
+        return f"{name} is no better than {self.reference} on anything measured, as far as these images show{worse}."
 
     @cached_property
     def tables(self) -> dict[str, "pd.DataFrame"]:

@@ -124,9 +124,8 @@ class Outcomes:
         if self.pairs is not None and metric.base in INTERFERENCE:
             chosen = self._chosen(metric, of_class)
             values, first, second = (self.pairs[key][chosen] for key in (str(metric.base), "first", "second"))
-            return values.mean(), np.array(
-                [np.average(values, weights=w) for w in statistics.pair_weights(first, second)]
-            )
+            resamples = [np.average(values, weights=weights) for weights in statistics.pair_weights(first, second)]
+            return values.mean(), np.array(resamples)
         count = len(self.labels)
         resamples = [self._class_mean(metric, of_class, weights) for weights in statistics.image_weights(count)]
         return self._class_mean(metric, of_class, np.ones(count)), np.array(resamples)

@@ -73,11 +73,10 @@ def _attacks(run: "Run") -> pd.DataFrame:
     found = found.astype({"adversarial_label": "Int64", "survives_png": "boolean", "distance": float})
     if not run.plan.images:
         found["example"] = found["original"] = ""
+    is_wrong = images["label"] != images["prediction"]
     for threat in run.plan.threats:
         best = run.findings(threat)
-        status = np.select(
-            [images["label"] != images["prediction"], best >= 0], ["misclassified", "broken"], "survived"
-        )
+        status = np.where(is_wrong, "misclassified", np.where(best >= 0, "broken", "survived"))
         head = pd.DataFrame({"id": images["id"], "threat": str(threat), "label": images["label"], "status": status})
         parts.append(head.join(found.reindex(best).reset_index(drop=True)))
     table = pd.concat(parts, ignore_index=True)
@@ -112,9 +111,8 @@ def _pairs(run: "Run") -> pd.DataFrame:
         pairs[end] = images["id"][pairs[end]]
     if len(run.classes) == 2:
         pairs[[*INTERFERENCE, "other_area"]] = np.nan
-    return pairs[
-        ["pair", "first", "second", "first_class", "second_class", *INTERFERENCE, "other_area", "label_changes"]
-    ]
+    ends = ["first", "second", "first_class", "second_class"]
+    return pairs[["pair", *ends, *INTERFERENCE, "other_area", "label_changes"]]
 
 
 def _sweeps(run: "Run") -> pd.DataFrame:

@@ -96,9 +96,8 @@ def intruders(run: Run, most: int) -> View:
 def features(run: Run, most: int) -> list[View]:
     views = []
     for layer in run.tables["layers"].itertuples():
-        by_class, closest = (
-            table[table.layer == layer.layer] for table in (run.tables["layer_classes"], run.tables["closest_classes"])
-        )
+        by_class, closest = run.tables["layer_classes"], run.tables["closest_classes"]
+        by_class, closest = by_class[by_class.layer == layer.layer], closest[closest.layer == layer.layer]
         rows = [["all classes", f"{layer.images:,}", f"{layer.conformity:.3f}"]]
         rows += [
             [shortened(name), f"{images:,}", f"{score:.3f}"]

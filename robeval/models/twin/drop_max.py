@@ -31,9 +31,8 @@ def drop_max(x: Tensor, k: int, **geometry: Any) -> Tensor:
     """A window of n real values drops at most (n − 1) // 2 of them, so windows at the border may drop fewer."""
     window = Window(x, **geometry)
     tiles = _tiled(window.pad(x, -math.inf), window)
-    real = F.avg_pool2d(
-        _tiled(window.pad(x.new_ones(1, 1, *x.shape[2:]), 0), window), window.kernel, divisor_override=1
-    )
+    is_real = _tiled(window.pad(x.new_ones(1, 1, *x.shape[2:]), 0), window)
+    real = F.avg_pool2d(is_real, window.kernel, divisor_override=1)
     with torch.no_grad():
         remaining = tiles.clone()
         values, places = F.max_pool2d_with_indices(remaining, window.kernel)
@@ -52,9 +51,7 @@ def _tiled(padded: Tensor, window: Window) -> Tensor:
     if window.strides == window.kernel and set(window.dilations) == {1}:
         return padded
     tiles = padded.permute(0, 2, 3, 1)
-    for axis, (size, stride, dilation) in enumerate(
-        zip(window.kernel, window.strides, window.dilations, strict=True), 1
-    ):
+    for axis, size, stride, dilation in zip((1, 2), window.kernel, window.strides, window.dilations, strict=True):
         places = torch.arange(tiles.shape[axis], device=tiles.device).unfold(0, (size - 1) * dilation + 1, stride)
         tiles = tiles.index_select(axis, places[:, ::dilation].flatten())
     return tiles.permute(0, 3, 1, 2)

@@ -81,9 +81,8 @@ _READ_ON_HOST = {"Clip", "Pad", "Resize", "Upsample"}
 
 def _on_one_device(function: Callable[..., Any], *arguments: Tensor | None) -> Any:
     device = next((value.device for value in arguments if value is not None and not value.is_cpu), "cpu")
-    return function(
-        *[value if value is None or value.dtype == torch.int64 else value.to(device) for value in arguments]
-    )
+    moved = [value if value is None or value.dtype == torch.int64 else value.to(device) for value in arguments]
+    return function(*moved)
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -115,9 +114,8 @@ def _branching_step(node: onnx.NodeProto, opset: int) -> Step:
     names = reads(node)
 
     def choose(*arguments: Tensor) -> tuple[Tensor, ...]:
-        return tuple(
-            branches["then_branch" if arguments[0] else "else_branch"](dict(zip(names, arguments, strict=True)))
-        )
+        branch = branches["then_branch" if arguments[0] else "else_branch"]
+        return tuple(branch(dict(zip(names, arguments, strict=True))))
 
     return Step("If", choose, names, list(node.output))
 

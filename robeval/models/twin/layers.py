@@ -69,9 +69,8 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None, group: in
 def max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **geometry: Any) -> Tensor:
     require(outputs == 1, "the indices of the maxima")
     window = Window(x, **geometry)
-    native = window.is_symmetric and all(
-        2 * pad <= size for pad, size in zip(window.before, window.kernel, strict=True)
-    )
+    pads_are_small = all(2 * pad <= size for pad, size in zip(window.before, window.kernel, strict=True))
+    native = window.is_symmetric and pads_are_small
     x, padding = (x, window.before) if native else (window.pad(x, -math.inf), [0] * window.rank)
     pool = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[window.rank - 1]
     return pool(x, window.kernel, window.strides, padding, window.dilations)

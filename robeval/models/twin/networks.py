@@ -1,4 +1,4 @@
-"""The ways to run a model differentiably on a whole batch. `twin.build` takes the first that proves right."""
+"""The ways to run a model differentiably on a whole batch. `build_twin` takes the first that proves right."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -38,9 +38,8 @@ def batchings(runtime: "OnnxRuntime", outputs: list[str]) -> Iterator[Batching]:
         graph = Graph(freed.graph, opset_of(model), outputs)
         yield Batching(graph, partial(call, graph), is_direct=True)
     graph = Graph(model.graph, opset_of(model), outputs)
-    yield Batching(
-        graph, partial(_in_fixed_batches, torch.vmap(partial(call, graph)), runtime.batch or 1), is_direct=False
-    )
+    mapped = torch.vmap(partial(call, graph))
+    yield Batching(graph, partial(_in_fixed_batches, mapped, runtime.batch or 1), is_direct=False)
 
 
 def onnx_networks(runtime: "OnnxRuntime", device: torch.device) -> Iterator[Network]:

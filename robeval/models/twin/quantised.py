@@ -83,9 +83,8 @@ def _spelt_out(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
     attributes.pop("opset", None)
 
     # The inputs are (values, scale, zero point) for each operand, then the result's scale and zero point.
-    bias = (
-        inputs.pop(8) if name == "Conv" and len(inputs) > 8 else inputs.pop(6) if name == "Gemm" and inputs[6:] else ""
-    )
+    bias_place = {"Conv": 8, "Gemm": 6}.get(name, len(inputs))
+    bias = inputs.pop(bias_place) if bias_place < len(inputs) else ""
     count = {"Concat": len(inputs) // 3, "Add": 2, "Mul": 2, "Conv": 2, "MatMul": 2, "Gemm": 2}.get(name, 1)
     ending, operands = (inputs[:2], inputs[2:]) if name == "Concat" else (inputs[3 * count :], inputs[: 3 * count])
     weight_axis = 0 if name == "Conv" or attributes.get("transB") else -1
