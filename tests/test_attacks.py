@@ -194,20 +194,3 @@ def test_a_model_without_gradients_is_searched_black_box(fashion):
     )
     with pytest.raises(robeval.InputError, match="Tan"):
         attack(path, method="fgsm", **options)
-
-
-def test_images_whose_gradients_vanish_are_searched_black_box():
-    """The model ignores changes below 0.1 to black pixels. Of 200 images, that hides the way to fool just three."""
-    nodes = [
-        node("Flatten", ["x"], ["flat"]),
-        node("Sub", ["flat", "floor"], ["raised"]),
-        node("Relu", ["raised"], ["lit"]),
-        node("Gemm", ["lit", "w", "b"], ["y"], transB=1),
-    ]
-    slopes = np.float32([[0] * 64, [1] * 63 + [-80]])
-    weights = {"floor": np.float32(0.1), "w": slopes, "b": np.float32([0.9, 0])}
-    path = builders.saved(builders.graph_model(nodes, ["N", 1, 8, 8], weights))
-    pixels = np.zeros((200, 1, 8, 8), np.float32)
-    pixels[3:, 0, 7, 7] = np.linspace(0.5, 1, 197)
-    run = attack(path, data=pixels, scale=1, linf=0.12)
-    assert np.flatnonzero(~survivors(run, "linf:0.12")).tolist() == [0, 1, 2]

@@ -49,7 +49,7 @@ def test_a_lying_attack_breaks_nothing(lie, fashion, monkeypatch):
 def test_a_twin_that_is_always_fooled_breaks_nothing_and_is_reported(fashion, monkeypatch):
     honest = Searcher.gradient
 
-    def fooled(self, x, loss):
+    def fooled(self, x, loss, revive):
         logits, gradient = honest(self, x, loss)
         return logits.roll(1, 1), 0 * gradient
 

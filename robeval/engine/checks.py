@@ -90,8 +90,9 @@ def of_predictions(
     return found
 
 
-def mostly_flat(searched: Table) -> np.ndarray:
-    return 2 * searched["flat"] > searched["gradients"]
+def often(kind: str, searched: Table) -> np.ndarray:
+    """For each search, whether over a third of its gradients were of this kind."""
+    return 3 * searched[kind] > searched["gradients"]
 
 
 def _of_searches(run: Run) -> list[Check]:
@@ -100,7 +101,7 @@ def _of_searches(run: Run) -> list[Check]:
         own = (searched["method"] == str(method)) & (searched["threat"] == str(threat))
         attacked = len(np.unique(searched["image"][own]))
         survived = own & (run.findings(threat, method) < 0)[searched["image"]]
-        flat = len(np.unique(searched["image"][survived & mostly_flat(searched)]))
+        flat = len(np.unique(searched["image"][survived & often("flat", searched)]))
         denied = len(np.unique(searched["image"][survived & (searched["denied"] > 0)]))
         late = int(searched["late"][own].sum())
         where = f"{method} at {threat}"

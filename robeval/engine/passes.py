@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from robeval.engine.checks import mostly_flat
+from robeval.engine.checks import often
 from robeval.engine.crew import Work
 from robeval.engine.escalation import BROKEN, Passed, escalate
 from robeval.engine.examples import save_findings
@@ -18,6 +18,8 @@ from robeval.runs.files import Shard, Table
 from robeval.spec.methods import Method
 from robeval.spec.plan import Plan, Search
 from robeval.spec.threats import ROUNDING_SLACK, Threat
+
+_PATIENT_LEVEL = 2
 
 
 class Passes:
@@ -33,13 +35,20 @@ class Passes:
         for threat in budgets[-1:] if method.kind.minimal else budgets:
             if threat.budget < ROUNDING_SLACK or not self.standing.any():
                 continue
-            task, self.flat = Search(method, threat, budgets, self.target, self.plan.seed), np.zeros_like(self.standing)
+            task = Search(method, threat, budgets, self.target, self.plan.seed)
+            self.dead, self.flat = np.zeros((2, len(self.standing)), bool)
             if method.name == "auto":
-                self._escalate(task, self.standing)
-                # Gradients may vanish on a few images only, which an audit's sample would miss.
-                self._escalate(replace(task, black_box=True), self.standing & self.flat)
+                self._auto(task)
             else:
                 self._pass(task, 0, np.flatnonzero(self.standing), "every image")
+
+    def _auto(self, task: Search) -> None:
+        """Gradients may vanish on a few images only, which an audit's sample would miss."""
+        self._escalate(task, self.standing)
+        # Until a dead layer wakes, the logits stand still, so the first level took such an image for hopeless.
+        if self.plan.effort == "standard" and len(dead := np.flatnonzero(self.standing & self.dead & ~self.flat)):
+            self._pass(task, _PATIENT_LEVEL, dead, "a dead layer")
+        self._escalate(replace(task, black_box=True), self.standing & self.flat)
 
     def _escalate(self, task: Search, chosen: np.ndarray) -> None:
         if len(images := np.flatnonzero(chosen)):
@@ -67,7 +76,8 @@ class Passes:
         prefix, size = f"attack-{len(store.record['passes']):03}", max(4, self.shards.size // 4**level)
         facts = self.shards.run(Stage(title, prefix, images, size, work, as_shard, minor=is_again))
         searched = facts["searched"]
-        self.flat[images] |= mostly_flat(searched)
+        self.dead[images] |= often("dead", searched)
+        self.flat[images] |= often("flat", searched)
         if "found" in facts:
             self.standing[facts["found"]["image"]] = False
         return Passed(np.where(self.standing[images], searched["closed"], BROKEN), searched["promised"])

@@ -17,6 +17,8 @@ from robeval.spec.threats import Threat
 
 _TYPICAL_STEPS = 15
 _LATE = 0.9  # the share of a search after which a success suggests that more steps would find more
+# A gradient is dead where the true one is zero or not finite, and flat if passing through dead layers does not help.
+_COUNTS = ("queries", "gradients", "dead", "flat", "denied", "late")
 
 
 class JudgedProbe(Probe):
@@ -50,7 +52,7 @@ class JudgedProbe(Probe):
         every = torch.arange(len(pixels), device=searcher.device)
         self._clean_lead = self.lead(self.clean_logits, every)
         self._best_lead, self._expected_lead = self._clean_lead.clone(), self._clean_lead.clone()
-        self.counts = {name: torch.zeros_like(every) for name in ("queries", "gradients", "flat", "denied", "late")}
+        self.counts = {name: torch.zeros_like(every) for name in _COUNTS}
 
     @property
     def closed(self) -> Tensor:
@@ -71,11 +73,12 @@ class JudgedProbe(Probe):
         return logits
 
     def gradient(self, tracks: Tracks, x: Tensor, loss: Loss, *, in_budget: bool = True) -> tuple[Tensor, Tensor]:
-        logits, gradient = self.searcher.gradient(x, lambda logits, part: loss(logits, tracks[part]))
+        logits, gradient = self._differentiate(tracks, x, loss)
         self._count("gradients", tracks.rows)
-        size = torch.linalg.vector_norm(gradient.flatten(1), dim=1)
-        if (flat := ~(size.isfinite() & (size > 0))).any():
-            self._count("flat", tracks.rows[flat])
+        if (dead := _is_flat(gradient)).any():
+            _, gradient[dead] = self._differentiate(tracks[dead], x[dead], loss, revive=True)
+            self._count("dead", tracks.rows[dead])
+            self._count("flat", tracks.rows[_is_flat(gradient)])
             gradient.nan_to_num_(0, 0, 0)
         self._review(tracks.rows, x, logits, in_budget)
         return logits, gradient
@@ -93,6 +96,9 @@ class JudgedProbe(Probe):
         self.share, self._steps = share, self._steps + 1
         done = self._steps / (self._steps + _TYPICAL_STEPS) if self.is_open_ended else share
         self.advance(len(self.findings) + done * (len(self.clean) - len(self.findings)))
+
+    def _differentiate(self, tracks: Tracks, x: Tensor, loss: Loss, revive: bool = False) -> tuple[Tensor, Tensor]:
+        return self.searcher.gradient(x, lambda logits, part: loss(logits, tracks[part]), revive)
 
     def _share_of_margin(self, lead: Tensor) -> Tensor:
         return (1 - lead / self._clean_lead.clamp(max=-1e-20)).nan_to_num().clamp(0, 1)
@@ -119,3 +125,8 @@ class JudgedProbe(Probe):
         if in_budget:
             fooled_twin = rows[promising[lead[promising] > self.slack]]
             self._count("denied", fooled_twin[self.standing[fooled_twin]])
+
+
+def _is_flat(gradient: Tensor) -> Tensor:
+    size = torch.linalg.vector_norm(gradient.flatten(1), dim=1)
+    return ~(size.isfinite() & (size > 0))

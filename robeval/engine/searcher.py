@@ -10,6 +10,7 @@ from torch import Tensor
 from robeval.models.batches import best_batch
 from robeval.models.classifier import Classifier
 from robeval.models.runtime import NoTwinError
+from robeval.models.twin.backward import pass_through_dead_layers
 from robeval.models.twin.twin import Twin, build_twin, choose_device
 from robeval.spec.errors import RobevalError
 
@@ -44,10 +45,14 @@ class Searcher:
         with torch.no_grad():
             return self._in_batches(len(x), lambda part: (self._run(x[part]),))[0]
 
-    def gradient(self, x: Tensor, loss: Callable[[Tensor, slice], Tensor]) -> tuple[Tensor, Tensor]:
+    def gradient(
+        self, x: Tensor, loss: Callable[[Tensor, slice], Tensor], revive: bool = False
+    ) -> tuple[Tensor, Tensor]:
         def differentiate(part: slice) -> tuple[Tensor, Tensor]:
             with torch.enable_grad():
                 logits = self._run(inputs := x[part].detach().requires_grad_())
+                if revive:
+                    pass_through_dead_layers(logits)
                 return logits.detach(), torch.autograd.grad(loss(logits, part).sum(), inputs)[0]
 
         logits, gradient = self._in_batches(len(x), differentiate)

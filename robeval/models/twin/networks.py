@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import onnx.inliner
 import torch
@@ -10,14 +10,13 @@ from torch import Tensor
 
 from robeval.models.onnx_graph import reaching
 from robeval.models.runtime import Network
+from robeval.models.twin.backward import pass_through_steps
 from robeval.models.twin.graph import Graph, opset_of
 from robeval.models.twin.optimise import channels_last, optimise
 from robeval.models.twin.stem import speed_up_stem
 
 if TYPE_CHECKING:
     from robeval.models.onnx_runtime import OnnxRuntime
-
-_STEP_GRADIENTS = ("RoundBackward", "FloorBackward", "CeilBackward", "TruncBackward", "SignBackward")
 
 
 class Batching(NamedTuple):
@@ -77,18 +76,5 @@ class _ThroughSteps:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         logits = self.forward(inputs)
-        if self.has_steps and logits.grad_fn is not None:
-            steps = [node for node in _autograd_nodes(logits.grad_fn) if node.name().startswith(_STEP_GRADIENTS)]
-            for node in steps:
-                node.register_hook(lambda _, incoming: incoming)
-            self.has_steps = bool(steps)
+        self.has_steps = self.has_steps and (logits.grad_fn is None or pass_through_steps(logits))
         return logits
-
-
-def _autograd_nodes(root: Any) -> set[Any]:
-    nodes, waiting = {root}, [root]
-    while waiting:
-        earlier = {node for node, _ in waiting.pop().next_functions if node is not None} - nodes
-        nodes |= earlier
-        waiting += earlier
-    return nodes
