@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import robeval
+from robeval.spec.recipes import named_recipe
 from tests import builders
 from tests.builders import SAMPLE, SAMPLE_DATA, node
 
@@ -25,6 +26,25 @@ def test_the_recipe_is_inferred(scale, mean, std):
 def test_a_clearly_better_recipe_is_reported():
     found = robeval.inspect(expecting(1, 0.5, 0.5), data=SAMPLE_DATA, scale=1)
     assert "--mean 0.5" in next(check.cause for check in found.checks if check.name == "better-preprocessing")
+
+
+def test_compared_models_share_a_recipe_unless_another_is_clearly_better(fashion):
+    def recipes(*models):
+        compared = robeval.compare(*models, data=fashion[0], labels=fashion[1], linf=0, pairs=1)
+        return [run.record["preprocessing"]["std"] for run in compared.runs.values()]
+
+    signed = Path(expecting(1, 0.5, 0.5)).rename("signed.onnx")
+    plain = Path(expecting(1, 0, 1)).rename("plain.onnx")
+    # It standardises each image, so that every recipe is as good as any other.
+    standardised = [node("InstanceNormalization", ["x", "std", "mean"], ["pixels"])]
+    weights = {"std": np.float32([0.33]), "mean": np.float32([0.29])}
+    indifferent = builders.saved(builders.wrapped_sample(standardised, weights=weights))
+    assert recipes(indifferent, signed) == [[1], [0.5]]
+    assert recipes(signed, indifferent, plain) == [[0.5], [0.5], [1]]
+
+
+def test_the_imagenet_recipe_crops_only_for_a_square_input():
+    assert [named_recipe("imagenet", 224, width).resize for width in (224, 320)] == ["256", "stretch"]
 
 
 def test_near_chance_stops_and_says_what_was_tried(refused):

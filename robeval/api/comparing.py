@@ -26,6 +26,7 @@ from robeval.spec.config import load_settings
 from robeval.spec.errors import InputError
 from robeval.spec.plan import DEFAULT_SUITE, Plan, Sweeps, attacks_of
 from robeval.spec.progress import Progress
+from robeval.spec.recipes import Recipe
 from robeval.spec.settings import Settings, given
 
 _OF_THE_DATA = ("data", "labels", "split", "limit", "seed", "classes")
@@ -68,6 +69,8 @@ def _sides(subjects: tuple[Any, ...], options: dict[str, Any], progress: Progres
     recorded = next((recorded_settings(run.record) for run in saved if run), {})
     options = {key: recorded[key] for key in _OF_THE_DATA if key in recorded} | given(options)
     sides = []
+    # Inferring each model's preprocessing alone could pass luck off as a difference between them.
+    favourite = next((Recipe.from_json(run.record["preprocessing"]) for run in saved if run), None)
     for place, (subject, run) in enumerate(zip(subjects, saved, strict=True), 1):
         settings = load_settings(model=None if run else subject, **options)
         if run:
@@ -76,7 +79,8 @@ def _sides(subjects: tuple[Any, ...], options: dict[str, Any], progress: Progres
         else:
             name = Path(subject).name if isinstance(subject, str | Path) else type(subject).__name__
             folder = settings.out and settings.out / _folder_name(place, name)
-            sides.append(Side(name, settings, prepare_to_resume(folder, settings, progress)))
+            sides.append(Side(name, settings, model := prepare_to_resume(folder, settings, progress, favourite)))
+            favourite = favourite or model.classifier.recipe
     return sides
 
 

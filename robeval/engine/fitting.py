@@ -11,11 +11,12 @@ from robeval.engine.subject import Subject
 from robeval.engine.trial import Trial
 from robeval.spec.errors import InputError
 from robeval.spec.progress import Progress
+from robeval.spec.recipes import Recipe
 from robeval.spec.settings import Settings
 
 
 def settle_preprocessing(
-    subject: Subject, settings: Settings, earlier: Preprocessing | None, progress: Progress
+    subject: Subject, settings: Settings, earlier: Preprocessing | None, favourite: Recipe | None, progress: Progress
 ) -> None:
     classifier, stated = subject.classifier, recipes.stated_preprocessing(settings, subject.classifier)
     with progress.stage("Checking the preprocessing", 1, minor=True) as advance:
@@ -23,7 +24,7 @@ def settle_preprocessing(
         few = trial.pixels(stated.recipe.resize if stated else trial.resize)[: 3 if classifier.shape.is_large else 6]
         checks.require_repeatable(replace(classifier, recipe=stated.recipe) if stated else classifier, few)
 
-        found = stated or _still_valid(earlier, settings, subject) or recipes.infer(trial)
+        found = stated or _still_valid(earlier, settings, subject) or recipes.infer(trial, favourite)
         subject.preprocessing, subject.classifier = found, replace(classifier, recipe=found.recipe)
         classifier.runtime.confirm_quick(subject.classifier.inputs(few))
         subject.checks += checks.of_processor(subject.classifier, few)

@@ -38,10 +38,11 @@ def prepare(
     progress: Progress,
     *,
     earlier: Preprocessing | None = None,
+    favourite: Recipe | None = None,
     training: bool = False,
     sample: Path = SAMPLES / "fashion_cnn.onnx",
 ) -> Subject:
-    """An `earlier` inference of the preprocessing is reused."""
+    """An `earlier` inference of the preprocessing is reused. A new one leans to the `favourite`."""
     keep_freed_memory()
     has_data = settings.data is not None or settings.pair is not None
     if settings.model is None and has_data:
@@ -64,7 +65,7 @@ def prepare(
         progress.note(demonstration)
 
     subject = Subject(classifier, dataset, labels, classes, Preprocessing(classifier.recipe, "assumed"), demonstration)
-    settle_preprocessing(subject, settings, earlier, progress)
+    settle_preprocessing(subject, settings, earlier, favourite, progress)
     if settings.pair and settings.data is not None:
         subject.dataset, subject.labels = open_pictures(list(settings.pair)), None
     # A demonstration takes only some of the sample images, so that it ends in seconds.
@@ -74,10 +75,13 @@ def prepare(
     return subject
 
 
-def prepare_to_resume(folder: Path | None, settings: Settings, progress: Progress) -> Subject:
+def prepare_to_resume(
+    folder: Path | None, settings: Settings, progress: Progress, favourite: Recipe | None = None
+) -> Subject:
     """A run that `folder` may hold carries on with the preprocessing that it began with."""
     record = earlier_record(folder)
-    return prepare(settings, progress, earlier=Preprocessing.from_json(record["preprocessing"]) if record else None)
+    earlier = Preprocessing.from_json(record["preprocessing"]) if record else None
+    return prepare(settings, progress, earlier=earlier, favourite=favourite)
 
 
 def recorded_classifier(record: dict[str, Any], trust: bool) -> Classifier:

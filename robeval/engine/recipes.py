@@ -35,7 +35,7 @@ def stated_preprocessing(settings: Settings, classifier: Classifier) -> Preproce
     """By the user, or else by the file."""
     numbers = {key: value for key in ("scale", "mean", "std", "bgr") if (value := getattr(settings, key)) is not None}
     if settings.preprocess:
-        recipe, origin = named_recipe(settings.preprocess, min(classifier.shape[1:])), "stated"
+        recipe, origin = named_recipe(settings.preprocess, *classifier.shape[1:]), "stated"
     elif numbers:
         recipe, origin = Recipe(), "stated"
     elif classifier.runtime.recipe:
@@ -50,27 +50,36 @@ def stated_preprocessing(settings: Settings, classifier: Classifier) -> Preproce
     return Preprocessing(recipe, origin)
 
 
-def infer(trial: Trial) -> Preprocessing:
-    return _most_accurate(trial) if len(trial.labels) else _guess(trial)
+def infer(trial: Trial, favourite: Recipe | None) -> Preprocessing:
+    """The `favourite`, which is that of a model to be compared, loses only to a clearly better recipe."""
+    shape, resizes = trial.classifier.shape, [trial.resize]
+    if not trial.is_resize_stated and any(native[1:] != shape[1:] for native in trial.dataset.native_shapes()):
+        resizes.append(imagenet_resize(*shape[1:]))
+    fits = favourite and favourite.resize in resizes and favourite.suits(shape.channels)
+    favourites = [favourite] if favourite and fits and not trial.classifier.form.is_integer else []
+    return _most_accurate(trial, resizes, favourites) if len(trial.labels) else _guess(trial, favourites)
 
 
-def _most_accurate(trial: Trial) -> Preprocessing:
+def _most_accurate(trial: Trial, resizes: list[str], favourites: list[Recipe]) -> Preprocessing:
     tried = trial.race(trial.candidates(trial.resize), trial.every)
     # A rarer recipe must win by more than luck: it loses 0.1 points for each one ahead of it in the list.
     best = max(enumerate(tried), key=lambda entry: tried[entry[1]] - 0.001 * entry[0])[1]
-    shape = trial.classifier.shape
-    may_crop = not trial.is_resize_stated and shape.height == shape.width
-    if may_crop and any(native[1:] != shape[1:] for native in trial.dataset.native_shapes()):
-        cropped = replace(best, resize=imagenet_resize(shape.height))
-        tried[cropped] = float(trial.right(cropped).mean())
-        best = cropped if tried[cropped] > tried[best] else best
-    ties = [recipe for recipe in tried if recipe != best and tried[recipe] >= tried[best] - _NEAR_TIE]
-    return Preprocessing(best, "inferred", sorted(ties, key=lambda recipe: -tried[recipe]))
+    variants = [replace(best, resize=resize) for resize in resizes]
+    tried |= {recipe: float(trial.right(recipe).mean()) for recipe in variants + favourites}
+    best = max(variants, key=lambda recipe: tried[recipe])
+    plausible = [
+        recipe
+        for recipe in sorted(tried, key=lambda recipe: -tried[recipe])
+        if tried[recipe] >= tried[best] - _NEAR_TIE
+        or not clearly_better(trial.right(best), trial.right(recipe), _CLEAR_DEVIATIONS)
+    ]
+    best = next((recipe for recipe in favourites if recipe in plausible), best)
+    return Preprocessing(best, "inferred", [recipe for recipe in plausible if recipe != best])
 
 
-def _guess(trial: Trial) -> Preprocessing:
+def _guess(trial: Trial, favourites: list[Recipe]) -> Preprocessing:
     """Without labels: a wrong recipe herds the images into a few classes, so take the commonest that does not."""
-    recipes = trial.candidates(trial.resize)
+    recipes = favourites + trial.candidates(trial.resize)
     if len(trial.every) < _FEWEST_TO_GUESS:
         return Preprocessing(recipes[0], "assumed")
 

@@ -49,12 +49,12 @@ RECIPES = {
 }
 
 
-def imagenet_resize(side: int) -> str:
-    """ImageNet models are evaluated on the central 224 of 256 pixels."""
-    return str(round(side * 256 / 224))
+def imagenet_resize(height: int, width: int) -> str:
+    """ImageNet models are evaluated on the central 224 of 256 pixels. There is no such custom for oblong inputs."""
+    return str(round(height * 256 / 224)) if height == width else "stretch"
 
 
-def named_recipe(name: str, side: int) -> Recipe:
+def named_recipe(name: str, height: int, width: int) -> Recipe:
     if name not in RECIPES:
         raise InputError(f"There is no recipe '{name}'.{suggest(name, RECIPES)} Recipes: {', '.join(RECIPES)}.")
-    return replace(RECIPES[name], resize=imagenet_resize(side)) if name == "imagenet" else RECIPES[name]
+    return replace(RECIPES[name], resize=imagenet_resize(height, width)) if name == "imagenet" else RECIPES[name]
