@@ -36,6 +36,13 @@ def test_lying_gradients_send_every_survivor_on():
     assert simulate(np.linspace(0.1, 0.9, 200), [0, 0, 0, 0], "pixels", promised=0.4)[0].min() == 1
 
 
+def test_an_image_that_got_nowhere_despite_its_promise_is_audited():
+    first = np.linspace(0.1, 0.9, 200)
+    stuck = first < 0.15
+    assert simulate(first, [0, 0, 0, 0], "pixels", promised=20)[0][stuck].all()
+    assert not simulate(first, [0, 0, 0, 0], "pixels")[0][stuck].all()
+
+
 def test_the_order_of_the_images_does_not_matter():
     first, gains = np.random.default_rng(0).random(300), [0, 0.2, 0.3, 0.3]
     assert (simulate(first, gains)[0] == simulate(first, gains, order=slice(None, None, -1))[0]).all()

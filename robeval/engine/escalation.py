@@ -44,6 +44,7 @@ _SPARSE = (Audit(5, 3, 0.8), Audit(25, 0, 0, 0.05, alarming_share=0.15), Audit(2
 _FEWEST_ALARMING = 4  # images broken
 _FOLLOWERS = 3
 _SURPRISE = 1.3  # gradients lie if, on most survivors, the search finds so many times what they promised
+_STUCK = 0.15  # an image that closed less, though its gradient promised all, may lie on a plateau
 _LEFT_ON_PURPOSE = 0.1  # of the gap to the boundary: a level stops early on what cannot win, which is no fault
 
 
@@ -59,7 +60,8 @@ def escalate(search: Pass, images: np.ndarray, lots: np.ndarray, threat: Threat,
         elif lying and level == 1:
             chosen, reason = survivors, "the gradients lie"
         elif alarmed:
-            chosen, reason = np.union1d(chosen, _audited(survivors, lots, audit)), "audit"
+            stuck = np.flatnonzero((promised >= 1) & (closed < _STUCK) & (level == 1))
+            chosen, reason = np.union1d(chosen, np.concatenate([_audited(survivors, lots, audit), stuck])), "audit"
         waiting, gain = survivors, 0.0
         while len(chosen := np.sort(chosen)):
             closed[chosen] = np.maximum(closed[chosen], search(level, images[chosen], reason).closed)
