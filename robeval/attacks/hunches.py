@@ -36,7 +36,7 @@ class Hunches:
         """For the image `x`, which holds the track's other pixels."""
         promise = self._contrast(x)
         if gradient is not None:
-            sensitivity = torch.nn.functional.avg_pool2d(gradient.square().sum(1, keepdim=True).sqrt_(), 3, 1, 1)
+            sensitivity = _blurred(gradient.square().sum(1, keepdim=True).sqrt_())
             gain = (self.palette @ gradient.flatten(2)).sub_((gradient * x).flatten(2).sum(1, keepdim=True))
             promise = gain.clamp_(min=0).addcmul_(promise, sensitivity.flatten(2), value=_SENSITIVITY)
         tracks.prior = promise.div_(_peak(promise)).add_(self.probe.random(tracks.rows, 1, self.area), alpha=_LUCK)
@@ -49,7 +49,7 @@ class Hunches:
         hope = tracks.hope / _peak(tracks.hope)
         priority = tracks.prior.addcmul(hope, hope, value=_HOPE).mul_(tracks.fresh)
         places = priority.amax(1).scatter_(1, taken, -1).topk(count).indices
-        return places, priority.gather(2, self._in_every_colour(places)).argmax(1)
+        return places, priority.gather(2, self._in_every_colour(places)).max(1).indices  # argmax is far slower here
 
     def learn(self, tracks: Tracks, places: Tensor, shades: Tensor, gains: Tensor) -> None:
         starts = shades * self.area
@@ -68,6 +68,13 @@ class Hunches:
         pixels = x.flatten(2)
         squares = (self.palette @ (1 - 2 * pixels)).add_(pixels.square().sum(1, keepdim=True))
         return squares.clamp_(min=0).sqrt_()
+
+
+def _blurred(maps: Tensor) -> Tensor:
+    """The mean of each 3 by 3 places. avg_pool2d takes eight times as long on one channel."""
+    padded = torch.nn.functional.pad(maps, (1, 1, 1, 1))
+    rows = (padded[..., :-2, :] + padded[..., 1:-1, :]).add_(padded[..., 2:, :])
+    return (rows[..., :-2] + rows[..., 1:-1]).add_(rows[..., 2:]).div_(9)
 
 
 def _peak(values: Tensor) -> Tensor:
