@@ -8,20 +8,24 @@ expects the like of its neighbours and of other colours in the same place. Its m
 import torch
 from torch import Tensor
 
-from robeval.attacks.painting import corners
+from robeval.attacks.painting import corners, pixel_budget
 from robeval.attacks.probe import Probe
 from robeval.attacks.tracks import Tracks
 
 _MOST_COLOURS = 16
-_HOPE, _LUCK = 0.6, 0.4  # their weights beside the prior's 1
+# The weights of hope and of luck, beside the prior's 1. Among other pixels, which move, a past gain says less.
+_ALONE, _AMONG_OTHERS = (0.6, 0.4), (0.3, 0.7)
 _SENSITIVITY = 0.4  # the weight of a place's gradient in any direction, beside that towards the colour
 _SECOND_RING = 0.6  # the share of a gain that is expected two places away
+_RUNNERS_UP = 3  # the best tries of a step, which stay fresh if they might replace another pixel
 _FORGETTING = 0.05  # each time the other pixels may have moved
 
 
 class Hunches:
     def __init__(self, probe: Probe) -> None:
         self.probe, self.palette = probe, corners(probe, _MOST_COLOURS)
+        self.has_others = pixel_budget(probe) > 1
+        self.hope_weight, self.luck_weight = _AMONG_OTHERS if self.has_others else _ALONE
         self.height, self.width = probe.clean.shape[2:]
         self.area = self.height * self.width
         offsets = torch.arange(-2, 3, device=probe.clean.device)
@@ -39,21 +43,26 @@ class Hunches:
             sensitivity = _blurred(gradient.square().sum(1, keepdim=True).sqrt_())
             gain = (self.palette @ gradient.flatten(2)).sub_((gradient * x).flatten(2).sum(1, keepdim=True))
             promise = gain.clamp_(min=0).addcmul_(promise, sensitivity.flatten(2), value=_SENSITIVITY)
-        tracks.prior = promise.div_(_peak(promise)).add_(self.probe.random(tracks.rows, 1, self.area), alpha=_LUCK)
-        if tracks.places.shape[1] > 1:
+        luck = self.probe.random(tracks.rows, 1, self.area)
+        tracks.prior = promise.div_(_peak(promise)).add_(luck, alpha=self.luck_weight)
+        if self.has_others:
             tracks.hope.mul_(1 - _FORGETTING)
             tracks.fresh.mul_(1 - _FORGETTING).add_(_FORGETTING)
 
     def best(self, tracks: Tracks, taken: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Different places, the likeliest first, each with its colour's number."""
         hope = tracks.hope / _peak(tracks.hope)
-        priority = tracks.prior.addcmul(hope, hope, value=_HOPE).mul_(tracks.fresh)
+        priority = tracks.prior.addcmul(hope, hope, value=self.hope_weight).mul_(tracks.fresh)
         places = priority.amax(1).scatter_(1, taken, -1).topk(count).indices
         return places, priority.gather(2, self._in_every_colour(places)).max(1).indices  # argmax is far slower here
 
     def learn(self, tracks: Tracks, places: Tensor, shades: Tensor, gains: Tensor) -> None:
         starts = shades * self.area
-        tracks.fresh.flatten(1).scatter_(1, starts + places, 0)
+        stays_fresh = torch.zeros_like(gains)
+        if self.has_others:
+            best, tries = gains.topk(min(_RUNNERS_UP, gains.shape[1]))
+            stays_fresh.scatter_(1, tries, (best > tracks.worth[:, 1:2].clamp(min=0) / 2).float())
+        tracks.fresh.flatten(1).scatter_(1, starts + places, stays_fresh)
         rows = (places[..., None] // self.width + self.down).clamp_(0, self.height - 1)
         columns = (places[..., None] % self.width + self.across).clamp_(0, self.width - 1)
         around = (starts[..., None] + rows * self.width + columns).flatten(1)

@@ -32,14 +32,15 @@ _ONE_PIXEL = (
 )
 _MORE_PIXELS = (
     (
-        Round(4, 4, most=3, parts=4),
-        Round(6, 12, 0.15, 2),
-        Round(7, 20, 0.5, 2),
-        Round(5, 16, 0.75, 1, kicks=2),
-        Round(8, 32, 0.75, 1),
+        Round(4, 6, most=3, parts=4),
+        Round(4, 16, 0.1, 2),
+        Round(5, 32, 0.25, 1),
+        Round(6, 32, 0.5, 1),
+        Round(5, 20, 0.75, 1, kicks=2),
+        Round(8, 40, 0.8, 1),
     ),
-    (Round(5, 8, most=6, parts=5), Round(6, 20, most=3), Round(6, 20, most=1, kicks=3), Round(10, 40, 0.3, 1)),
-    (Round(5, 16, parts=5), Round(10, 24, most=4), *[Round(8, 24, most=2, kicks=4)] * 3, Round(24, 40, most=2)),
+    (Round(4, 12, most=5, parts=4), Round(5, 32, most=2), Round(5, 32, 0.4, 1, kicks=2), Round(10, 48, 0.3, 1)),
+    (Round(4, 24, parts=4), Round(8, 40, most=3), *[Round(6, 40, 0.6, 2, kicks=2)] * 3, Round(16, 64, 0.6, 1)),
     (Round(5, 32, parts=5), Round(20, 32), *[Round(12, 32, most=3, kicks=3)] * 4, Round(40, 48, most=2)),
 )
 _THROWN = 0.5  # the share of its pixels that a kick throws
