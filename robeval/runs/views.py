@@ -133,7 +133,8 @@ def baseline(run: Run, stored: dict[str, Any]) -> View:
 def comparison(compared: Comparison) -> list[View]:
     reference = compared.runs[compared.reference]
     rows = [[str(m), *(m.show(run.estimates[m].value) for run in compared.runs.values())] for m in compared.shared]
-    views = [View(_titled(reference, "Side by side"), ["metric", *map(shortened, compared.runs)], rows)]
+    names = [shortened(name, max(14, 56 // len(compared.runs))) for name in compared.runs]  # within 80 columns
+    views = [View(_titled(reference, "Side by side"), ["metric", *names], rows)]
     for name in compared.others:
         rows = [
             [

@@ -41,9 +41,8 @@ def attack(subject, method, threat, device="cpu"):
     facts, seconds = _timed(subject, worker, Plan(((Method.parse(method), threat),)))
     correct = np.sum(facts["images"]["label"] == facts["images"]["prediction"])
     broken = len(np.unique(facts["found"]["image"])) if "found" in facts else 0
-    return Result(
-        int(correct - broken), int(sum(facts["searched"][k].sum() for k in ("queries", "gradients"))), seconds
-    )
+    queries = facts["searched"]["queries"].sum() + facts["searched"]["gradients"].sum()
+    return Result(int(correct - broken), int(queries), seconds)
 
 
 def sweep(subject, pairs):

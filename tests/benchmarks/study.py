@@ -71,9 +71,8 @@ class Study:
         if (out / "run.json").exists() and Run(out).status != "incomplete":
             return Run(out)
         settings = Settings(model=model, scale=1, out=out, images=False, pairs=300, **self.data[name][1], **BUDGETS)
-        plan = (
-            Plan.of(settings, attacks_of(settings, [])) if attacks else Plan.of(settings, (), Sweeps.of(settings), ())
-        )
+        contents = [attacks_of(settings, [])] if attacks else [(), Sweeps.of(settings), ()]
+        plan = Plan.of(settings, *contents)
         settings.limit = 100 if attacks else None
         return execute("study", settings, plan, prepare(settings, Progress()), Progress())
 

@@ -21,7 +21,6 @@ from tests.builders import ROOT, SAMPLE_DATA, SAMPLE_SCRIPT
 
 DIGITS = CORPUS / "models/mnist_matlab_tanh.onnx"
 SMALL = {"data": CORPUS / "data/mnist_test_10000.npz", "scale": 255, "limit": 100}
-USUAL = SMALL | {"limit": 1000}
 RESNET, VIT = PRETRAINED / "resnet18.onnx", PRETRAINED / "vit.onnx"
 PHOTOS = CORPUS / "data/imagenet_50"
 LARGE = {"data": PHOTOS, "preprocess": "imagenet"}
@@ -93,9 +92,11 @@ def methods():
 
 
 def long():
-    for name in ("apgd", "square"):
-        measure(f"`{name}`, 1,000 digits", "attack", DIGITS, method=name, linf="2/255", **USUAL)
-    measure("`sparse-rs`, 1,000 digits", "attack", DIGITS, method="sparse-rs", pixels=1, **USUAL)
+    cifar = {"data": CORPUS / "data/cifar10_test_1000.npz", "preprocess": "cifar10"}
+    measure("`evaluate`, MobileNet, 1,000 images", "evaluate", CORPUS / "models/cifar_tinymobilenet_fp32.onnx", **cifar)
+    for name, count in (("apgd", 5000), ("square", 2000), ("sparse-rs", 1000), ("one-pixel", 300)):
+        budget = {"linf": "2/255"} if "linf" in KINDS[name].norms else {"pixels": 1}
+        measure(f"`{name}`, {count:,} digits", "attack", DIGITS, method=name, **budget, **SMALL | {"limit": count})
 
 
 def growth():
@@ -108,7 +109,7 @@ def growth():
 
 def large():
     measure("`inspect`, ResNet-18", "inspect", RESNET, api=True, **LARGE)
-    measure("`interpolate --pairs 60`, ResNet-18", "interpolate", RESNET, pairs=60, **LARGE)
+    measure("`interpolate --pairs 75`, ResNet-18", "interpolate", RESNET, pairs=75, **LARGE)
     measure("`features`, ResNet-18, 1,000 photos", "features", RESNET, **LARGE | {"data": photo_folder(1000)})
     measure(
         "`attack --linf 0.25/255`, ResNet-18", "attack", RESNET, linf="0.25/255", out="large-WAY", api=True, **LARGE
