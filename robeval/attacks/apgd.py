@@ -58,9 +58,10 @@ def _run(ball: Ball, tracks: Tracks, loss: Loss, steps: int) -> None:
             restart = each(t.halved, gradient)
             t.x, gradient = torch.where(restart, t.best_x, t.x), torch.where(restart, t.best_gradient, gradient)
             t.size, t.rises, t.best_at_checkpoint = t.size / (1 + t.halved), 0 * t.rises, t.best
-        ahead = ball.project(t.rows, t.x + each(t.size, gradient) * ball.direction(gradient))
+        ahead = ball.project(t.rows, t.x.addcmul(each(t.size, gradient), ball.direction(gradient)))
         weight = _MOMENTUM if step else 1
-        following = t.x + weight * (ahead - t.x) + (1 - weight) * (t.x - t.previous)
+        # x + α(ahead − x) + (1 − α)(x − previous), in place
+        following = ahead.mul_(weight).add_(t.x, alpha=2 * (1 - weight)).sub_(t.previous, alpha=1 - weight)
         t.previous = t.x
         return following
 

@@ -48,15 +48,16 @@ _AGEING = 0.85  # of a pixel's worth, each step, so that the strong ones are lif
 
 
 def search_pixels(probe: Probe, level: int) -> None:
-    hunches = Hunches(probe)
+    hunches, rounds = Hunches(probe), (_MORE_PIXELS if pixel_budget(probe) > 1 else _ONE_PIXEL)[level]
     tracks = _empty(hunches, probe.tracks_by_rival(1))
     if pixel_budget(probe) > 1:
         # Most images that fall at all fall at once to their nearest rival.
         _run(hunches, tracks, Round(3, 3, parts=3))
         others = _empty(hunches, _second_starts(probe))
         _run(hunches, others, Round(1, 1, parts=1))
+        others.keep(others.best_of_each_image(others.score, rounds[0].most))  # their maps are large to copy
         tracks += others
-    for plan in (_MORE_PIXELS if pixel_budget(probe) > 1 else _ONE_PIXEL)[level]:
+    for plan in rounds:
         near = tracks.score >= (plan.closed - 1) * tracks.margin
         tracks.keep(near & tracks.best_of_each_image(tracks.score, plan.most))
         tracks += _kicked(hunches, tracks, plan.kicks)
