@@ -114,4 +114,4 @@ def main(seed):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        main(int(sys.argv[1]) if sys.argv[1:] else 1)
+        main(int(sys.argv[1]) if sys.argv[1:] else 3)
