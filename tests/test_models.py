@@ -1,5 +1,6 @@
 import pickle
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 import robeval
 from robeval.models.inputs import Hints
 from robeval.models.loading import open_model
+from robeval.models.torch_screen import screen
 from robeval.spec.images import Shape
 from tests import builders
 from tests.builders import SAMPLE, SAMPLE_SCRIPT, node, saved, wrapped_sample
@@ -177,6 +179,24 @@ def test_files_that_could_run_code_are_refused_unloaded(refused):
     torch.save({"weights": Touch()}, "state.pt")
     refused("torch.onnx.export", "inspect", "state.pt", "--trust-model")
     assert not Path("written.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "is_safe"),
+    [
+        ("block : __torch__.torchvision.ops.misc.___torch_mangle_3.Conv2dNormActivation", True),
+        ("y = __torch__.torchvision.ops.stochastic_depth.stochastic_depth(x, )", True),
+        ("head : __torch__.project.classes.Head", True),
+        ("y = ops.custom.kernel(x)", False),
+        ("y = __torch__.torchvision.ops.misc.f(ops.custom.kernel(x))", False),
+        ("state : __torch__.torch.classes.custom.State", False),
+    ],
+)
+def test_a_package_named_ops_is_no_custom_operator(code, is_safe):
+    with zipfile.ZipFile("model.pt", "w") as archive:
+        archive.writestr("model/code/__torch__.py", code)
+    with nullcontext() if is_safe else pytest.raises(robeval.InputError, match="custom"):
+        screen(Path("model.pt").read_bytes(), "model.pt")
 
 
 def test_other_files_are_named(refused):

@@ -15,6 +15,8 @@ _SAFE_GLOBAL = re.compile(
     r"|torch\.jit\._pickle (build_\w+|restore_type_tag)|builtins complex"
 )
 _SAFE_NAMESPACES = {"aten", "prim", "quantized", "torchvision", "mkldnn", "prepacked", "profiler"}
+# The Python package that one of the file's own types came from, such as torchvision.ops, is only a name.
+_OWN_PACKAGE = re.compile(r"\b__torch__\.(?!torch\b)(?:\w+\.)+")
 _NAMESPACE = re.compile(r"\bops\s*\.\s*(\w+)")
 _UNSAFE_CODE = re.compile(
     r"\.\s*(save|load|from_file|PythonOp|AddStatValue|rpc_\w+)\b(?=\s*\()|\^\w+\s*\(|\bclasses\s*\.\s*(?!quantized|xnnpack)\w+"
@@ -35,7 +37,7 @@ def screen(content: bytes, path: str) -> None:
 
 def _unsafe_names(entry: str, content: bytes) -> Iterator[str]:
     if entry.endswith(".py"):
-        code = content.decode(errors="replace")
+        code = _OWN_PACKAGE.sub("__torch__.", content.decode(errors="replace"))
         yield from (f"ops.{name}" for name in _NAMESPACE.findall(code) if name not in _SAFE_NAMESPACES)
         yield from (match.group().strip(". ") for match in _UNSAFE_CODE.finditer(code))
         return
