@@ -53,7 +53,7 @@ def search_pixels(probe: Probe, level: int) -> None:
     if pixel_budget(probe) > 1:
         # Most images that fall at all fall at once to their nearest rival.
         _run(hunches, tracks, Round(3, 3, parts=3))
-        others = _empty(hunches, _second_starts(probe))
+        others = _empty(hunches, probe.tracks_by_rival(RIVALS, skip=1, fill=True))  # a lone track is easily stuck
         _run(hunches, others, Round(1, 1, parts=1))
         others.keep(others.best_of_each_image(others.score, rounds[0].most))  # their maps are large to copy
         tracks += others
@@ -62,13 +62,6 @@ def search_pixels(probe: Probe, level: int) -> None:
         tracks.keep(near & tracks.best_of_each_image(tracks.score, plan.most))
         tracks += _kicked(hunches, tracks, plan.kicks)
         _run(hunches, tracks, plan)
-
-
-def _second_starts(probe: Probe) -> Tracks:
-    """Towards the other rivals. Few classes are taken in turn, since a lone track is easily stuck."""
-    rivals = probe.rivals(probe.rows, RIVALS)
-    turns = torch.arange(1, RIVALS, device=rivals.device) % rivals.shape[1]
-    return Tracks(probe.rows.repeat_interleave(len(turns)), rivals=rivals[:, turns].flatten())
 
 
 def _score(probe: Probe, logits: Tensor, tracks: Tracks) -> Tensor:

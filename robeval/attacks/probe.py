@@ -77,8 +77,10 @@ class Probe(ABC):
         wrong = self.clean_logits[rows].scatter(1, self.labels[rows, None], -torch.inf)
         return wrong.topk(min(most, wrong.shape[1] - 1)).indices
 
-    def tracks_by_rival(self, most: int, skip: int = 0) -> Tracks:
-        rivals = self.rivals(self.rows, most)[:, skip:]
+    def tracks_by_rival(self, most: int, skip: int = 0, fill: bool = False) -> Tracks:
+        """With `fill`, fewer rivals than `most` are taken in turn until there are that many."""
+        rivals = self.rivals(self.rows, most)
+        rivals = (rivals.repeat(1, most) if fill else rivals)[:, skip:most]
         return Tracks(self.rows.repeat_interleave(rivals.shape[1]), rivals=rivals.flatten())
 
     def rival_lead(self, logits: Tensor, tracks: Tracks) -> Tensor:

@@ -63,17 +63,11 @@ def _window(draws: Tensor, side: int, like: Tensor) -> Tensor:
     return ((top * width + left)[:, None] + offsets)[:, None].expand(-1, channels, -1)
 
 
-def _planes(rows: Tensor, images: Tensor) -> Tensor:
-    """(tracks, channels, 1): where each channel of these images starts, among all the values."""
-    channels, height, width = images.shape[1:]
-    return ((rows[:, None] * channels + torch.arange(channels, device=rows.device)) * (height * width))[..., None]
-
-
 def _repainted(ball: Ball, tracks: Tracks, draws: Tensor, side: int) -> Tensor:
     """Algorithm 2: each channel of the square goes to one end of its range."""
     x = tracks.x.flatten(2)
     window = _window(draws, side, tracks.x)
-    clean = ball.clean.take(window + _planes(tracks.rows, ball.clean))
+    clean = ball.clean.flatten(2)[tracks.rows[:, None, None], torch.arange(x.shape[1])[:, None], window]
     change = torch.where(draws[:, 2:, None] < 0.5, -ball.radius, ball.radius)
     patch = (clean + change).clamp_(0, 1)
     wasted = (patch == x.gather(2, window)).flatten(1).all(1)[:, None, None]

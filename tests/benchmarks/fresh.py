@@ -6,7 +6,6 @@ python -m tests.benchmarks.fresh [SEED]
 import os
 import sys
 import tempfile
-import warnings
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-import robeval
+from tests import builders
 from tests.benchmarks.cases import CORPUS
 from tests.benchmarks.tables import header, row
 from tests.builders import survivors
@@ -88,8 +87,7 @@ def train(model, images, labels, learning_rate, epochs, step):
             loss_of(model(x), labels[batch]).backward()
             optimiser.step()
         schedule.step()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model.eval(), (pixels[:1],), "model.onnx", dynamo=False)
+    return builders.export(model, pixels[:1].shape, dynamo=False)
 
 
 def main(seed):
@@ -98,8 +96,8 @@ def main(seed):
     for name, (data, network, *training) in MODELS.items():
         torch.manual_seed(seed)
         known, (images, labels) = data()
-        train(network(), *known, *training)
-        attack = partial(robeval.attack, "model.onnx", data=images, labels=labels, scale=1, limit=100, images=False)
+        model = train(network(), *known, *training)
+        attack = partial(builders.attack, model, data=images, labels=labels, scale=1, limit=100, images=False)
         counts = []
         for total, (norm, budget) in zip(totals, (BOLD if training[-1] else FAINT).items(), strict=True):
             runs = [attack(method=method, **{norm: budget}) for method in ("auto", REFERENCES[norm])]
