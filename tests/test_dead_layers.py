@@ -43,19 +43,22 @@ def test_a_dead_layer_hides_nothing(form):
     assert not run.checks and run.record["passes"][-1]["reason"] == "a dead layer"
 
 
-def test_images_whose_gradients_vanish_for_good_are_searched_black_box():
+THRESHOLDS = {  # each with the label's lead
+    "Relu": ([node("Sub", ["flat", "floor"], ["raised"]), node("Relu", ["raised"], ["lit"])], 0.9),
+    "Where": ([node("Greater", ["flat", "floor"], ["is_lit"]), node("Where", ["is_lit", "flat", "zero"], ["lit"])], 5),
+}
+
+
+@pytest.mark.parametrize("form", THRESHOLDS)
+def test_a_few_images_whose_gradients_vanish_are_broken(form):
     """The model ignores changes below 0.1 to black pixels. Of 200 images, that hides the way to fool just three."""
-    nodes = [
-        node("Flatten", ["x"], ["flat"]),
-        node("Greater", ["flat", "floor"], ["is_lit"]),
-        node("Where", ["is_lit", "flat", "zero"], ["lit"]),
-        node("Gemm", ["lit", "w", "b"], ["y"], transB=1),
-    ]
+    threshold, lead = THRESHOLDS[form]
+    nodes = [node("Flatten", ["x"], ["flat"]), *threshold, node("Gemm", ["lit", "w", "b"], ["y"], transB=1)]
     slopes = np.float32([[0] * 64, [1] * 63 + [-80]])
-    weights = {"floor": np.float32(0.1), "zero": np.float32(0), "w": slopes, "b": np.float32([5, 0])}
+    weights = {"floor": np.float32(0.1), "zero": np.float32(0), "w": slopes, "b": np.float32([lead, 0])}
     path = builders.saved(builders.graph_model(nodes, ["N", 1, 8, 8], weights))
     pixels = np.zeros((200, 1, 8, 8), np.float32)
     pixels[3:, 0, 7, 7] = np.linspace(0.5, 1, 197)
     run = attack(path, data=pixels, scale=1, linf=0.12)
     assert np.flatnonzero(~survivors(run, "linf:0.12")).tolist() == [0, 1, 2]
-    assert "black-box" in run.record["passes"][-1]["reason"]
+    assert ("black-box" in run.record["passes"][-1]["reason"]) == (form == "Where")
