@@ -1,6 +1,6 @@
 """Times whole processes, and prints Markdown tables. docs/benchmarks.md has the method.
 
-python -m tests.benchmarks.timing [commands] [methods] [long] [growth] [large] [ray]
+python -m tests.benchmarks.timing [commands] [methods] [long] [growth] [large] [few_large] [ray]
 """
 
 import csv
@@ -122,6 +122,20 @@ def large():
     measure("`attack --linf 1/255`, ViT", "attack", VIT, data=PHOTOS, preprocess="signed", linf="1/255")
 
 
+def few_large():
+    """The other verbs and methods on ResNet-18. `exhaustive` would take 400,000 passes an image."""
+    few = LARGE | {"limit": 4}
+    measure("`init`", "init", RESNET, output="large.toml", **few)
+    measure("`gate`, at `linf:1/255`", "gate", RESNET, min="linf:1/255=1%", **few)
+    measure("`compare`, at `linf:1/255`", "compare", RESNET, RESNET, linf="1/255", pairs=4, **few)
+    shortened = {"square": ":queries=250", "sparse-rs": ":queries=250", "one-pixel": ":population=50,generations=4"}
+    for name in [name for name in KINDS if name not in ("auto", "exhaustive")]:
+        budget = {"linf": "1/255"} if "linf" in KINDS[name].norms else {"pixels": 5}
+        method = name + shortened.get(name, "")
+        measure(f"`{method}`", "attack", RESNET, method=method, **budget, **few)
+    measure("`evaluate`", "evaluate", RESNET, pairs=4, **few)
+
+
 def ray():
     blood, options = CORPUS / "models/blood_cnn.onnx", {"data": CORPUS / "data/blood_test_1600.npz", "scale": 1}
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -131,7 +145,7 @@ def ray():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (commands, methods, long, growth, large, ray)}
+    parts = {part.__name__: part for part in (commands, methods, long, growth, large, few_large, ray)}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for part in sys.argv[1:] or parts:
