@@ -13,10 +13,8 @@ SILENT = Progress()
 def keeping_names_private(images: bool | None) -> Iterator[None]:
     try:
         yield
-    except ImageError:
+    except ImageError as error:
         if images is not False:
             raise
-        raise InputError(
-            "An image is unreadable, missing or has no single label. Its name is withheld from this output: "
-            "add --images, or run robeval inspect, to see it."
-        ) from None
+        hint = "Names from the data are withheld from this output: add --images, or run robeval inspect, to see them."
+        raise InputError(f"{error.withheld} {hint}") from None

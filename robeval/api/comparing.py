@@ -18,16 +18,18 @@ from robeval.models.classifier import Classifier
 from robeval.report.writing import write_comparison
 from robeval.runs.baseline import differences
 from robeval.runs.commands import recorded_settings
-from robeval.runs.comparison import COMPARISON, Comparison
+from robeval.runs.comparison import Comparison
 from robeval.runs.files import write_json
+from robeval.runs.records import COMPARISON, SCHEMA
 from robeval.runs.run import Run, saved_run
-from robeval.runs.store import SCHEMA, claimed, earlier_record, slug
-from robeval.spec.config import load_settings
+from robeval.runs.store import claimed, earlier_record, slug
+from robeval.spec.config import images_setting, load_settings
 from robeval.spec.errors import InputError
 from robeval.spec.plan import DEFAULT_SUITE, Plan, Sweeps, attacks_of
 from robeval.spec.progress import Progress
 from robeval.spec.recipes import Recipe
 from robeval.spec.settings import Settings, given
+from robeval.spec.text import encodable
 
 _OF_THE_DATA = ("data", "labels", "split", "limit", "seed", "classes")
 
@@ -53,7 +55,7 @@ def compare(*subjects: Any, progress: Progress = SILENT, **options: Any) -> Comp
     """Each is a model or a saved run, and the first is the reference. With none, the two sample models."""
     if len(subjects) == 1:
         raise InputError("Give at least two models or runs to compare.")
-    with keeping_names_private(options.get("images")):
+    with keeping_names_private(images_setting(options)):
         sides = _sides(subjects, options, progress) if subjects else _samples(Settings.checked(options), progress)
         return compare_sides(sides, progress)
 
@@ -77,7 +79,7 @@ def _sides(subjects: tuple[Any, ...], options: dict[str, Any], progress: Progres
             run.require_complete()
             sides.append(Side(run.record["model"]["name"], settings, run))
         else:
-            name = Path(subject).name if isinstance(subject, str | Path) else type(subject).__name__
+            name = encodable(Path(subject).name) if isinstance(subject, str | Path) else type(subject).__name__
             folder = settings.out and settings.out / _folder_name(place, name)
             sides.append(Side(name, settings, model := prepare_to_resume(folder, settings, progress, favourite)))
             favourite = favourite or model.classifier.recipe
@@ -102,6 +104,7 @@ def compare_sides(sides: list[Side], progress: Progress, notes: tuple[str, ...] 
     with claimed(out, "compare") as folder, tempfile.TemporaryDirectory() as vault:
         record = {"schema": SCHEMA, "runs": parts, "notes": list(notes)}
         write_json(folder / COMPARISON, record)
+        progress.begun(folder)
         runs = [_run_of(side, plan, folder / parts[side.name], Path(vault), progress) for side in sides]
         write_json(folder / COMPARISON, record | {"notes": [*notes, *_replay_all(sides, runs, Path(vault))]})
         with progress.stage("Writing the report", 1):

@@ -5,17 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from robeval.api import SILENT, keeping_names_private
+from robeval.api.withdrawing import Outputs
 from robeval.report.ci import append_github_summary, write_junit
 from robeval.runs.baseline import Baseline
 from robeval.runs.files import write_json
-from robeval.runs.gate import VERDICT, Verdict, verdict_rows
-from robeval.runs.metrics import INTERFERENCE
+from robeval.runs.gate import VERDICT, Verdict, verdict_on
+from robeval.runs.metrics import INTERFERENCE, Metric
 from robeval.runs.refusals import require_meaningful, require_measured, require_trusted
 from robeval.runs.run import Run, saved_run
 from robeval.runs.thresholds import Threshold, thresholds_of
 from robeval.spec.config import load_settings
 from robeval.spec.errors import InputError
-from robeval.spec.plan import Plan, Sweeps, attacks_of
+from robeval.spec.methods import Method
+from robeval.spec.plan import Plan, Sweeps
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Settings, given
 
@@ -34,47 +36,92 @@ def gate(
 
     A failed threshold is a verdict that is false; whatever keeps a verdict from meaning anything is an exception.
     """
+    with Outputs.of(subject, options).withdrawn():
+        return _gate(subject, model, Path(save_baseline) if save_baseline else None, progress, options)
+
+
+def _gate(subject: Any, model: Any, save_to: Path | None, progress: Progress, options: dict[str, Any]) -> Verdict:
     saved = saved_run(subject)
     if not saved and subject is not None and model is not None:
         raise InputError(f"--model goes with a saved run, and {subject} is not a run folder.")
     settings = load_settings(model=None if saved else model if subject is None else subject, **options)
-    save_to = Path(save_baseline) if save_baseline else None
-    baseline, thresholds = _baseline(settings, save_to), thresholds_of(settings)
-    absolute = [threshold for threshold in thresholds if threshold.kind != "max-drop"]
+    flags = Settings.checked({key: value for key, value in options.items() if key != "config"})
+    baseline, thresholds = _baseline(settings, flags, save_to), thresholds_of(settings, flags)
+    drops = [threshold for threshold in thresholds if threshold.kind == "max-drop"]
     if not thresholds and not save_to:
         raise InputError("There are no thresholds. Give some, such as --min accuracy=90%, or run: robeval init RUN")
-    if baseline and absolute == thresholds:
+    if baseline and not drops:
         raise InputError("A baseline gates nothing by itself. Say how far a metric may fall: --max-drop accuracy=1%")
-    gated = absolute if save_to and not baseline else thresholds  # the first baseline has nothing to drop from
+    unchecked = drops if save_to and not baseline else []  # the first baseline has nothing to drop from
+    gated = [threshold for threshold in thresholds if threshold not in unchecked]
 
     if saved:
         _require_as_saved(saved, model, options)
-    run = saved or _new_run(settings, thresholds, gated, baseline, progress)
-    rows = verdict_rows(run, gated, baseline, settings.confident)
-    verdict = Verdict(run, rows, settings.confident, baseline)
-    if save_to and (verdict.passed or not gated):
-        Baseline.of(run).write(save_to)
-        verdict = replace(verdict, saved_baseline=save_to)
+    if baseline and "seed" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"seed": baseline.plan.seed})
+    run = saved or _new_run(settings, _plan(settings, flags, thresholds, baseline), gated, baseline, progress)
+    try:
+        verdict = verdict_on(run, gated, unchecked, baseline, settings.confident)
+        verdict = replace(verdict, notes=(*verdict.notes, *_of_ungated(run, flags, thresholds)))
+        if save_to and (verdict.passed or not gated):
+            Baseline.of(run).write(save_to)
+            verdict = replace(verdict, saved_baseline=save_to)
+        if gated:
+            write_json(run.folder / VERDICT, verdict.to_json())
+    finally:
+        if not saved:
+            _report(run)
     if gated:
-        write_json(run.folder / VERDICT, verdict.to_json())
         append_github_summary(verdict)
-        if settings.junit:
-            write_junit(verdict, settings.junit)
-    if not saved:
-        _report(run)
+    if settings.junit:
+        write_junit(verdict, settings.junit)
     return verdict
 
 
-def _baseline(settings: Settings, save_to: Path | None) -> Baseline | None:
+def _baseline(settings: Settings, flags: Settings, save_to: Path | None) -> Baseline | None:
     if save_to and save_to.exists():
         Baseline.read(save_to)  # only a baseline may be overwritten
-    path = settings.baseline
-    if path is None or (save_to and not path.exists() and path.resolve() == save_to.resolve()):
+    if (path := settings.baseline) is None:
+        return None
+    if save_to and not path.exists() and path.resolve() == save_to.resolve():
+        if flags.baseline:  # in CI, a baseline that was never committed would pass every model
+            raise InputError(f"The baseline {path} does not exist. Make the first with --save-baseline alone.")
         return None
     if not path.is_dir():
         return Baseline.read(path)
-    require_trusted(run := Run(path))
+    require_trusted(run := Run(path), thresholds_of(settings, flags))
     return Baseline.of(run)
+
+
+def _plan(settings: Settings, flags: Settings, thresholds: list[Threshold], baseline: Baseline | None) -> Plan:
+    """What the thresholds need, and what the flags ask for. The file's budgets are for `evaluate`."""
+    attacks = {threshold.attack for threshold in thresholds if threshold.attack}
+    # Smaller budgets feed larger ones, so pairing with a baseline needs them all.
+    attacks |= set(baseline.plan.attacks if baseline else ())
+    needed = {threat for _, threat in attacks}
+    extra = [threat for threat in (flags if thresholds else settings).threats if threat not in needed]
+    attacks |= {(Method("auto"), threat) for threat in extra if not any(m.applies_to(threat) for m in settings.methods)}
+    # Further methods lower the worst case. With a baseline, the file's are those that it was saved with.
+    is_stated = "method" in (flags if baseline else settings).model_fields_set
+    threats = [*needed, *extra] if is_stated else extra
+    attacks |= {(method, threat) for method in settings.methods for threat in threats if method.applies_to(threat)}
+    used = {method for method, _ in attacks}
+    if "method" in flags.model_fields_set and (idle := [method for method in flags.methods if method not in used]):
+        raise InputError(
+            f"--method {idle[0]} suits none of the gate's thresholds. Add one such as --min {idle[0]}/THREAT=..."
+        )
+
+    needs_sweeps = any(threshold.metric.base in INTERFERENCE for threshold in thresholds)
+    ordered = tuple(sorted(attacks, key=lambda attack: (attack[1], str(attack[0]))))
+    plan = Plan.of(settings, ordered, Sweeps.of(settings) if needs_sweeps else None)
+    return replace(plan, images=bool(settings.images), target=settings.target, effort=settings.effort)
+
+
+def _of_ungated(run: Run, flags: Settings, thresholds: list[Threshold]) -> list[str]:
+    gated = {threshold.metric.base for threshold in thresholds}
+    metrics = [Metric(threat) for threat in flags.threats if threat not in gated]
+    figures = ", ".join(f"{metric} is {metric.show(run.estimates[metric].value)}" for metric in metrics)
+    return [f"Measured, but with no threshold to meet: {figures}."] if metrics else []
 
 
 def _require_as_saved(run: Run, model: Any, options: dict[str, Any]) -> None:
@@ -89,26 +136,13 @@ def _require_as_saved(run: Run, model: Any, options: dict[str, Any]) -> None:
 
 
 def _new_run(
-    settings: Settings,
-    thresholds: list[Threshold],
-    gated: list[Threshold],
-    baseline: Baseline | None,
-    progress: Progress,
+    settings: Settings, plan: Plan, gated: list[Threshold], baseline: Baseline | None, progress: Progress
 ) -> Run:
     from robeval.engine.execution import execute
     from robeval.engine.preparation import prepare_to_resume
 
     if settings.model is None or settings.data is None:
         raise InputError("The gate needs your model and your labelled images (--data). It never uses the samples.")
-    attacks = [threshold.attack for threshold in thresholds if threshold.attack]
-    needs_sweeps = any(threshold.metric.base in INTERFERENCE for threshold in thresholds)
-    if baseline:
-        attacks += baseline.plan.attacks  # smaller budgets feed larger ones, so pairing needs them all
-    elif not thresholds and settings.threats:
-        attacks += attacks_of(settings, [])
-    ordered = tuple(sorted(set(attacks), key=lambda attack: (attack[1], str(attack[0]))))
-    plan = Plan.of(settings, ordered, Sweeps.of(settings) if needs_sweeps else None)
-    plan = replace(plan, images=bool(settings.images), target=settings.target, effort=settings.effort)
 
     def vet(record: dict[str, Any]) -> None:
         require_meaningful(record)
@@ -116,10 +150,7 @@ def _new_run(
 
     with keeping_names_private(plan.images):
         subject = prepare_to_resume(settings.out, settings, progress)
-        run = execute("gate", settings, plan, subject, progress, vet=vet)
-    if run.status != "complete":
-        _report(run)
-    return run
+        return execute("gate", settings, plan, subject, progress, vet=vet)
 
 
 def _report(run: Run) -> None:

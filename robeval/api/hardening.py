@@ -6,22 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from robeval.api import SILENT
+from robeval.api import SILENT, keeping_names_private
 from robeval.api.comparing import Side, compare_sides
 from robeval.data.splits import MissingSplitError
-from robeval.defences.hardening import harden_model, snapshot_path
+from robeval.defences.hardening import harden_model
+from robeval.defences.provenance import require_own_files
 from robeval.engine.preparation import prepare
 from robeval.engine.subject import Subject
 from robeval.models.classifier import Classifier
-from robeval.models.inputs import Hints
 from robeval.models.loading import open_model
-from robeval.runs.comparison import COMPARISON, Comparison
+from robeval.runs.comparison import Comparison
+from robeval.runs.records import COMPARISON
 from robeval.runs.store import earlier_record
 from robeval.spec.config import load_settings
 from robeval.spec.errors import InputError
 from robeval.spec.plan import attacks_of
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Hardening, Settings
+from robeval.spec.text import encodable
 from robeval.spec.threats import Threat
 
 _HOLDOUT = 0.15
@@ -42,7 +44,11 @@ def harden(model: Any, *, progress: Progress = SILENT, **options: Any) -> Compar
     threats = settings.threats or [*map(Threat.parse, _THREATS)]
     settings = settings.with_threats([*threats, *filter(None, [hardening.threat])])
     attacks_of(settings, [])
+    with keeping_names_private(settings.images):
+        return _harden(hardening, settings, progress)
 
+
+def _harden(hardening: Hardening, settings: Settings, progress: Progress) -> Comparison:
     training = prepare(settings.model_copy(update={"limit": None}), progress, training=True)
     if training.labels is None:
         raise InputError("harden needs labels, and the training images have none.")
@@ -50,12 +56,12 @@ def harden(model: Any, *, progress: Progress = SILENT, **options: Any) -> Compar
     harden_model(training, hardening, settings, progress)
 
     before = test.classifier
-    hints = Hints(before.shape[1:], before.form.layout, (before.shape,))
-    after = Classifier.of(open_model(hardening.output, provider=settings.provider), hints, before.threshold)
+    hints = before.form.hints(before.runtime.head, settings.threshold)
+    after = Classifier.of(open_model(hardening.output, provider=settings.provider), hints)
     hardened = replace(test, classifier=replace(after, recipe=before.recipe), checks=[])
     sides = [
-        Side(before.runtime.name, test_settings, test),
-        Side(hardening.output.name, test_settings.model_copy(update={"model": hardening.output}), hardened),
+        Side(encodable(before.runtime.name), test_settings, test),
+        Side(encodable(hardening.output.name), test_settings.model_copy(update={"model": hardening.output}), hardened),
     ]
     return compare_sides(sides, progress, notes)
 
@@ -63,10 +69,8 @@ def harden(model: Any, *, progress: Progress = SILENT, **options: Any) -> Compar
 def _require_sensible(hardening: Hardening, settings: Settings) -> None:
     if hardening.output.suffix.lower() != ".onnx":
         raise InputError(f"--output {hardening.output} must end in .onnx.")
-    for path in (hardening.output, *(snapshot_path(hardening.output, accuracy) for accuracy in hardening.snapshots)):
-        if path.exists():
-            raise InputError(f"{path} exists, and harden overwrites nothing. Give another --output.")
-    if earlier_record(settings.out, COMPARISON):
+    require_own_files(hardening)
+    if earlier_record(settings.out, COMPARISON) and not hardening.output.exists():
         raise InputError(f"{settings.out} holds another comparison. Give another --out.")
     for option, switch in (("pool", "drop_max"), ("drop", "drop_max"), ("conformity_weight", "conformity")):
         if option in hardening.model_fields_set and not getattr(hardening, switch):

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from robeval.api import SILENT, keeping_names_private
-from robeval.runs.comparison import COMPARISON, Comparison
+from robeval.runs.comparison import Comparison
+from robeval.runs.records import COMPARISON
 from robeval.runs.run import Run
 from robeval.spec.config import load_settings
 from robeval.spec.plan import DEFAULT_SUITE, Plan, Sweeps, attacks_of

@@ -32,7 +32,7 @@ def _grid(images: Tensor) -> Tensor:
     channels, height, width = images.shape[1:]
     side = math.ceil(math.sqrt(images[0].numel() / _MOST_CELLS))
     down, across = -(-height // side), -(-width // side)
-    numbers = torch.arange(channels * down * across).view(channels, down, across)
+    numbers = torch.arange(channels * down * across, device=images.device).view(channels, down, across)
     return numbers.repeat_interleave(side, 1).repeat_interleave(side, 2)[:, :height, :width]
 
 
@@ -43,14 +43,23 @@ def _gradient(ball: Ball, track: Tracks, cells: Tensor) -> Tensor:
     nudges = torch.where(brightness > 0, -_NUDGE, _NUDGE).float()
     logits = [
         _nudged_logits(probe, track, (cells == each(some, track.x)) * each(nudges[some], track.x))
-        for some in torch.arange(len(nudges)).split(images_at_once(cells.numel()))
+        for some in torch.arange(len(nudges), device=cells.device).split(images_at_once(cells.numel()))
     ]
     slopes = (torch.cat(logits) - track.logits).nan_to_num(0, 0, 0) / (nudges * cells.flatten().bincount())[:, None]
-    rivals, label = probe.rivals(track.rows, RIVALS)[0], probe.labels[track.rows]
-    gradients = (slopes[:, rivals] - slopes[:, label]).T[:, cells]
+    slopes = slopes - slopes[:, probe.labels[track.rows]]
+    rivals = _nearest_rivals(probe, track, slopes)
+    gradients = slopes[:, rivals].T[:, cells]
     rows = track.rows.expand(len(rivals))
     ahead = ball.project(rows, track.x + 2 * ball.radius * ball.direction(ball.usable(gradients, track.x)))
     return gradients[(track.logits[0, rivals] + (gradients * (ahead - track.x)).sum((1, 2, 3))).argmax()]
+
+
+def _nearest_rivals(probe: Probe, track: Tracks, slopes: Tensor) -> Tensor:
+    """By their margins over the sizes of their gradients."""
+    rivals, logits = probe.rivals(track.rows, slopes.shape[1])[0], track.logits[0]
+    sizes = torch.linalg.vector_norm(slopes[:, rivals], 1 if probe.norm == "linf" else 2, dim=0)
+    distances = (logits[probe.labels[track.rows]] - logits[rivals]) / sizes.clamp(min=1e-30)
+    return rivals[distances.argsort(stable=True)[:RIVALS]]
 
 
 def _nudged_logits(probe: Probe, track: Tracks, changes: Tensor) -> Tensor:

@@ -19,8 +19,7 @@ def painted(probe: Probe, tracks: Tracks) -> Tensor:
 
 
 def painted_logits(probe: Probe, tracks: Tracks) -> Tensor:
-    size = images_at_once(probe.clean[0].numel())
-    parts = (tracks[start : start + size] for start in range(0, len(tracks), size))
+    parts = tracks.parts(images_at_once(probe.clean[0].numel()))
     return torch.cat([probe.logits(part.rows, painted(probe, part)) for part in parts])
 
 

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from robeval.attacks.climbing import accept_best
+from robeval.attacks.colours import search_colours
 from robeval.attacks.hunches import Hunches
 from robeval.attacks.painting import clean_colours, painted, painted_logits, pixel_budget
 from robeval.attacks.probe import RIVALS, Probe
+from robeval.attacks.rivals import far_rivals
 from robeval.attacks.tracks import Tracks
+from robeval.spec.images import images_at_once
 
 
 class Round(NamedTuple):
@@ -43,25 +46,70 @@ _MORE_PIXELS = (
     (Round(4, 24, parts=4), Round(8, 40, most=3), *[Round(6, 40, 0.6, 2, kicks=2)] * 3, Round(16, 64, 0.6, 1)),
     (Round(5, 32, parts=5), Round(20, 32), *[Round(12, 32, most=3, kicks=3)] * 4, Round(40, 48, most=2)),
 )
+_GRADIENT_TRIES = (2, 4, 16, 64)  # at each level, for each rival but the nearest
+_FAR_TRACKS = 2
 _THROWN = 0.5  # the share of its pixels that a kick throws
 _AGEING = 0.85  # of a pixel's worth, each step, so that the strong ones are lifted too in time
 
 
 def search_pixels(probe: Probe, level: int) -> None:
+    leaders = _search_corners(probe, level)
+    if probe.has_gradients:
+        _follow_gradients(probe, probe.tracks_by_rival(RIVALS, skip=1), _GRADIENT_TRIES[level])
+        if pixel_budget(probe) == 1:  # a search for several has given them tracks
+            _follow_gradients(probe, far_rivals(probe, level), _GRADIENT_TRIES[level])
+    leaders.keep(probe.standing[leaders.rows])
+    if len(leaders):
+        search_colours(probe, leaders, level)
+
+
+def _search_corners(probe: Probe, level: int) -> Tracks:
+    """Gives each image's best pixels."""
     hunches, rounds = Hunches(probe), (_MORE_PIXELS if pixel_budget(probe) > 1 else _ONE_PIXEL)[level]
     tracks = _empty(hunches, probe.tracks_by_rival(1))
     if pixel_budget(probe) > 1:
         # Most images that fall at all fall at once to their nearest rival.
         _run(hunches, tracks, Round(3, 3, parts=3))
-        others = _empty(hunches, probe.tracks_by_rival(RIVALS, skip=1, fill=True))  # a lone track is easily stuck
+        far = _likeliest_far_rivals(probe, level)
+        near = probe.tracks_by_rival(RIVALS, skip=1, fill=True)  # a lone track is easily stuck
+        others = _empty(hunches, near + far)
         _run(hunches, others, Round(1, 1, parts=1))
         others.keep(others.best_of_each_image(others.score, rounds[0].most))  # their maps are large to copy
         tracks += others
+    leaders = _pixels_of(tracks)
     for plan in rounds:
-        near = tracks.score >= (plan.closed - 1) * tracks.margin
-        tracks.keep(near & tracks.best_of_each_image(tracks.score, plan.most))
+        is_near = tracks.score >= (plan.closed - 1) * tracks.margin
+        tracks.keep(is_near & tracks.best_of_each_image(tracks.score, plan.most))
         tracks += _kicked(hunches, tracks, plan.kicks)
         _run(hunches, tracks, plan)
+        leaders += _pixels_of(tracks)
+    return leaders[leaders.best_of_each_image(leaders.score)]
+
+
+def _pixels_of(tracks: Tracks) -> Tracks:
+    return Tracks(tracks.rows, places=tracks.places.clone(), colours=tracks.colours.clone(), score=tracks.score)
+
+
+def _likeliest_far_rivals(probe: Probe, level: int) -> Tracks:
+    far = far_rivals(probe, level)
+    if probe.has_gradients:
+        return far[far.best_of_each_image(_follow_gradients(probe, far, 1), _FAR_TRACKS)]
+    return far[far.best_of_each_image(torch.zeros_like(far.rows), RIVALS)]  # they come nearest first
+
+
+def _follow_gradients(probe: Probe, tracks: Tracks, tries: int) -> Tensor:
+    """Paints the pixels that each rival's gradient likes best, then the next best. Gives each track's best lead."""
+    pixels, size = pixel_budget(probe), images_at_once(probe.clean[0].numel())
+    tries, leads = min(tries, probe.clean[0, 0].numel() // pixels), [probe.clean.new_empty(0)]
+    for part in tracks.parts(size):
+        _, gradient = probe.gradient(part, x := probe.clean[part.rows], probe.rival_lead)
+        colours = (gradient > 0).float()
+        places = (gradient * (colours - x)).sum(1).flatten(1).topk(tries * pixels).indices
+        guesses = part.repeat(tries)[:]
+        guesses.places = places.view(-1, pixels)
+        guesses.colours = colours.flatten(2).mT.take_along_dim(places[..., None], 1).reshape(len(guesses), pixels, -1)
+        leads.append(probe.rival_lead(painted_logits(probe, guesses), guesses).view(-1, tries).amax(1))
+    return torch.cat(leads)
 
 
 def _score(probe: Probe, logits: Tensor, tracks: Tracks) -> Tensor:

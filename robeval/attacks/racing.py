@@ -11,8 +11,10 @@ from robeval.attacks.balls import Ball, ball_of
 from robeval.attacks.descent import descend
 from robeval.attacks.differences import descend_by_differences
 from robeval.attacks.probe import RIVALS, Probe
+from robeval.attacks.rivals import far_rivals
 from robeval.attacks.square import first_guess, search_squares
 from robeval.attacks.tracks import Tracks, each
+from robeval.spec.images import images_at_once
 
 
 class Round(NamedTuple):
@@ -52,19 +54,24 @@ _BLIND_LEVEL = 2  # without gradients, the squares start with this level's queri
 def race(probe: Probe, level: int) -> None:
     ball, plan = ball_of(probe), _LEVELS[level]
     if probe.has_gradients:
-        leaders = _race_gradients(ball, plan)
+        leaders = _race_gradients(ball, level)
     else:
         leaders, plan = descend_by_differences(ball, 2 + 2 * level), _LEVELS[min(_BLIND_LEVEL + level, 3)]
+    if level == 0:
+        _try_darkest_and_brightest(ball)
     if plan.square_steps and len(leaders):
         _search_squares(ball, leaders, plan)
 
 
-def _race_gradients(ball: Ball, plan: Level) -> Tracks:
+def _race_gradients(ball: Ball, level: int) -> Tracks:
     """Gives each survivor's best track, at the levels that are `sure` of one."""
-    probe = ball.probe
+    probe, plan = ball.probe, _LEVELS[level]
     # Most images that fall at all fall at once to their nearest rival.
     nearest = _open(ball, probe.tracks_by_rival(1), 2)
     tracks = nearest + _open(ball, probe.tracks_by_rival(RIVALS, skip=1), 1)
+    for far in far_rivals(probe, level).parts(max(len(tracks), images_at_once(ball.clean[0].numel()))):
+        tracks += _open(ball, far, 1)
+        tracks.keep(tracks.best_of_each_image(2 * tracks.lead - tracks.before, RIVALS))
     for following in plan.rounds:
         doubt = following.doubt + _JITTER * probe.is_rough
         promise = tracks.lead + _PACE * (tracks.lead - tracks.before) + doubt * tracks.margin
@@ -106,6 +113,13 @@ def _descend(ball: Ball, tracks: Tracks, plan: Round) -> None:
 
     descend(ball, tracks, probe.rival_lead, plan.steps, move)
     tracks.lead = torch.fmax(tracks.lead, probe.rival_lead(tracks.logits, tracks))
+
+
+def _try_darkest_and_brightest(ball: Ball) -> None:
+    """A logarithm, a root or a division in the model fails at the end of its range, and no gradient leads there."""
+    for sign in (-1, 1):
+        if len(rows := ball.probe.rows):
+            ball.probe.logits(rows, ball.project(rows, ball.clean[rows] + sign * ball.radius))
 
 
 def _search_squares(ball: Ball, leaders: Tracks, plan: Level) -> None:

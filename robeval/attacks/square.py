@@ -12,13 +12,14 @@ from robeval.attacks.climbing import climb
 from robeval.attacks.probe import Probe
 from robeval.attacks.tracks import Tracks
 
-_HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # of the patch's area, by query
+_HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # of the patch's area, at these queries out of 10,000
 
 
 def square(probe: Probe, queries: int, p: float) -> None:
     ball = ball_of(probe)
     tracks = Tracks(probe.rows, x=first_guess(ball, probe.rows))
-    search_squares(ball, tracks, [p / 2 ** bisect_left(_HALVINGS, query) for query in range(queries - 1)])
+    halvings = (bisect_left(_HALVINGS, query * 10_000 // queries) for query in range(queries - 1))
+    search_squares(ball, tracks, [p / 2**count for count in halvings])
 
 
 def search_squares(ball: Ball, tracks: Tracks, areas: list[float], width: int = 1) -> None:

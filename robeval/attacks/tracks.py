@@ -1,5 +1,6 @@
 """The state of a search."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -30,6 +31,9 @@ class Tracks:
         if not len(other):
             return self
         return Tracks(**{name: torch.cat([values, getattr(other, name)]) for name, values in vars(self).items()})
+
+    def parts(self, size: int) -> Iterator["Tracks"]:
+        return (self[start : start + size] for start in range(0, len(self), size))
 
     def keep(self, mask: Tensor) -> None:
         if not mask.all():

@@ -51,6 +51,8 @@ def run(arguments: list[str]) -> int:
         return 2
     except click.ClickException as usage:
         status, message = 2, f"{usage.format_message()} See --help."
+        if arguments[:1] == ["gate"]:
+            gate.withdraw_after_misuse(arguments[1:], message)
     except (click.Abort, KeyboardInterrupt):
         status, message = 130, "Interrupted."
     except RobevalError as refusal:

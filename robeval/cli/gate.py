@@ -37,13 +37,25 @@ def gate(terminal: "Terminal", **options: Any) -> None:
         return
     terminal.table(views.gate([row._asdict() for row in verdict.rows], verdict.confident))
     terminal.line()
-    terminal.checks(verdict.run.checks)
+    terminal.checks(
+        [check._replace(severity="warning") for check in verdict.run.checks]
+    )  # or there would be no verdict
     for row in verdict.rows:
         if row.classes:
             terminal.line(f"{row.name} fell on: {'; '.join(row.classes)}")
+    for note in verdict.notes:
+        terminal.line(note, "yellow")
     if terminal.outcome.exit_status:
         terminal.line(f"To see examples: {verdict.examples_command}")
     if verdict.saved_baseline:
         terminal.line(f"Baseline saved: {verdict.saved_baseline}")
     terminal.line(f"Run: {verdict.run.folder}")
     terminal.line(verdict.last_line, "bold red" if terminal.outcome.exit_status else "bold")
+
+
+def withdraw_after_misuse(arguments: list[str], message: str) -> None:
+    """A gate that was called wrongly leaves no earlier verdict standing either."""
+    from robeval.api.withdrawing import Outputs
+
+    options = gate.make_context("gate", arguments, resilient_parsing=True, ignore_unknown_options=True).params
+    Outputs.of(options.get("subject"), options).refuse(message)

@@ -46,6 +46,7 @@ MODEL: Group = "Model input, (pixel in [0, 1] × scale − mean) / std; inferred
     option("--size", "N|HxW", "The input size, where the file does not say."),
     option("--resize", "HOW", "stretch (default), crop, or N: shorter side to N, then crop."),
     option("--layout", "nchw|nhwc", "The order of the axes, where the file does not say."),
+    option("--head", "NAME", "The output that holds the class scores, where several could."),
     option("--threshold", "P", "A two-class model says class 1 above this. Default: 0.5."),
     flag("--trust-model", "Load a file that could run code, such as .pt2."),
 ]  # fmt: skip

@@ -5,6 +5,8 @@ import re
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,30 +14,56 @@ import numpy as np
 
 from robeval.data.dataset import Dataset
 from robeval.data.labels import as_labels
+from robeval.data.sources import Checksums
 from robeval.data.splits import SPLIT_NAMES, choose_split
 from robeval.spec import limits
-from robeval.spec.errors import InputError, some
-from robeval.spec.images import CHANNEL_COUNTS
+from robeval.spec.errors import ChangedError, InputError, some
+from robeval.spec.images import CHANNEL_COUNTS, images_at_once
 
 _IMAGE_KEYS = ("images", "image", "imgs", "x", "data", "inputs", "arr0")
 _LABEL_KEYS = ("labels", "label", "y", "targets", "target", "arr1")
 _NAME_KEYS = ("classnames", "classes", "labelnames")
 
 
+@dataclass(frozen=True)
+class NpyRows:
+    """An array that is read from its file a few rows at a time. A memory map would crash if the file got shorter."""
+
+    path: Path
+    start: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        (first, last, _), width = rows.indices(self.shape[0]), math.prod(self.shape[1:])
+        offset, count = self.start + first * width * self.dtype.itemsize, (last - first) * width
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            content = file.read(count * self.dtype.itemsize)
+        if len(content) < count * self.dtype.itemsize:
+            raise ChangedError(self.path)
+        return np.frombuffer(content, self.dtype).reshape(-1, *self.shape[1:])
+
+
 class Arrays:
     encoded = False
 
-    def __init__(self, array: np.ndarray, name: str) -> None:
-        if array.dtype.kind not in "buif" or not array.size:
+    def __init__(self, array: "np.ndarray | NpyRows", name: str) -> None:
+        if array.dtype.kind not in "buif" or not math.prod(array.shape):
             raise InputError(f"{name} holds no images: it is an array of {array.dtype} with shape {array.shape}.")
-        self.array = _channels_last(array, name)
+        is_one_picture = len(array.shape) == 3 and array.shape[2] == 3 and array.shape[1] > 4
+        self.array = array[:][None] if is_one_picture else array
+        self.arranged = _arrangement(self.array.shape, name)
         self.white = _white_level(self.array, name)
+        self.checksums, self.files = Checksums(), list[Path]()
 
     def content(self, row: int) -> bytes:
         return self.image(row).tobytes()
 
     def image(self, row: int) -> np.ndarray:
-        image = self.array[row]
+        stored = self.array[row : row + 1][0]
+        self.checksums.checked(row, stored.tobytes())
+        image = self.arranged(stored)
         if image.dtype == np.uint8 and self.white == 255:
             return image
         levels = image.astype(np.float64) * (255 / self.white)
@@ -46,8 +74,8 @@ class Arrays:
 
 
 def from_arrays(images: Any, labels: Any, name: str, class_names: list[str] | None = None) -> Dataset:
-    source = Arrays(np.asarray(images), name)
-    count = len(source.array)
+    source = Arrays(images if isinstance(images, NpyRows) else np.asarray(images), name)
+    count = source.array.shape[0]
     if labels is not None:
         labels = as_labels(np.asarray(labels), name)
         if len(labels) != count:
@@ -55,9 +83,14 @@ def from_arrays(images: Any, labels: Any, name: str, class_names: list[str] | No
     return Dataset.of(source, range(count), labels, class_names)
 
 
-def open_npy(path: Path) -> np.ndarray:
+def open_npy(path: Path) -> "np.ndarray | NpyRows":
     with path.open("rb") as file:
-        return _mapped(file, *_header(file, path.name))
+        shape, fortran, dtype = _header(file, path.name)
+        if fortran or not shape:
+            return _spooled(file, shape, fortran, dtype)
+        if path.stat().st_size < file.tell() + math.prod(shape) * dtype.itemsize:
+            raise EOFError("it is shorter than its header says")
+        return NpyRows(path, file.tell(), shape, dtype)
 
 
 def open_npz(path: Path, labels: Any, split: str | None, training: bool) -> Dataset:
@@ -101,34 +134,36 @@ def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype
     return shape, fortran, dtype
 
 
-def _mapped(file: IO[bytes], shape: tuple[int, ...], fortran: bool, dtype: np.dtype) -> np.ndarray:
-    return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran else "C"))
+def _spooled(file: IO[bytes], shape: tuple[int, ...], fortran: bool, dtype: np.dtype) -> np.ndarray:
+    """A compressed array, or one stored by column, cannot be read by row. It goes into a nameless temporary file."""
+    with tempfile.TemporaryFile() as spool:
+        shutil.copyfileobj(file, spool)
+        spool.flush()
+        return np.asarray(np.memmap(spool, dtype, "r", 0, shape, "F" if fortran else "C"))
 
 
 def _unpacked(archive: zipfile.ZipFile, member: str) -> np.ndarray:
-    """A compressed array cannot be read by row, so it is unpacked into a nameless temporary file."""
-    with archive.open(member) as packed, tempfile.TemporaryFile() as spool:
-        header = _header(packed, f"The array {Path(member).stem}")
-        shutil.copyfileobj(packed, spool)
-        spool.seek(0)
-        return _mapped(spool, *header)
+    with archive.open(member) as packed:
+        return _spooled(packed, *_header(packed, f"The array {Path(member).stem}"))
 
 
-def _channels_last(array: np.ndarray, name: str) -> np.ndarray:
-    if array.ndim == 2 and math.isqrt(array.shape[1]) ** 2 == array.shape[1]:
-        return array.reshape(len(array), math.isqrt(array.shape[1]), -1, 1)
-    if array.ndim == 3:
-        return array[None] if array.shape[2] == 3 and array.shape[1] > 4 else array[..., None]
-    if array.ndim == 4 and array.shape[3] in CHANNEL_COUNTS:
-        return array
-    if array.ndim == 4:
-        return array.transpose(0, 2, 3, 1) if array.shape[1] <= array.shape[3] else array
-    raise InputError(f"{name} has shape {array.shape}. Images are (N, H, W), (N, H, W, C) or (N, C, H, W).")
+def _arrangement(shape: tuple[int, ...], name: str) -> Callable[[np.ndarray], np.ndarray]:
+    """From one row of an array of this shape to HWC."""
+    if len(shape) == 2 and math.isqrt(shape[1]) ** 2 == shape[1]:
+        return lambda row: row.reshape(math.isqrt(shape[1]), -1, 1)
+    if len(shape) == 4 and shape[3] not in CHANNEL_COUNTS and shape[1] <= shape[3]:
+        return lambda row: row.transpose(1, 2, 0)
+    if len(shape) in (3, 4):
+        return np.atleast_3d
+    raise InputError(f"{name} has shape {shape}. Images are (N, H, W), (N, H, W, C) or (N, C, H, W).")
 
 
-def _white_level(array: np.ndarray, name: str) -> float:
+def _white_level(array: "np.ndarray | NpyRows", name: str) -> float:
     """The value that stands for full brightness."""
-    lows, highs = array.min(axis=(1, 2, 3)), array.max(axis=(1, 2, 3))
+    values = math.prod(array.shape[1:])
+    size = images_at_once(values)
+    parts = (array[start : start + size].reshape(-1, values) for start in range(0, array.shape[0], size))
+    lows, highs = np.hstack([(part.min(axis=1), part.max(axis=1)) for part in parts])
     if len(faulty := np.flatnonzero(~(np.isfinite(lows) & np.isfinite(highs)))):
         raise InputError(f"{name} has NaN or infinite values in these rows: {some(faulty)}.")
     low, high = float(lows.min()), float(highs.max())

@@ -9,6 +9,7 @@ import numpy as np
 from robeval.data.pictures import as_pixels, fit
 from robeval.data.sources import Decoded, Source
 from robeval.spec.images import Shape, stream
+from robeval.spec.text import encodable
 
 
 @dataclass(frozen=True)
@@ -24,25 +25,33 @@ class Dataset:
     def of(
         cls, source: Source, ids: Iterable[object], labels: np.ndarray | None = None, names: list[str] | None = None
     ) -> "Dataset":
-        spelt = np.array([str(name) for name in ids])
+        spelt = np.array([encodable(name) for name in ids])
         return cls(source, np.arange(len(spelt)), spelt, labels, names)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def class_count(self) -> int:
+        """As far as the data shows."""
+        return len(self.class_names or ([] if self.labels is None else np.unique(self.labels)))
 
     def take(self, indices: np.ndarray) -> "Dataset":
         labels = None if self.labels is None else self.labels[indices]
         return replace(self, rows=self.rows[indices], ids=self.ids[indices], labels=labels)
 
     def sample(self, count: int, seed: int) -> np.ndarray:
-        """Indices in a seeded order, every beginning of which keeps the class proportions."""
+        """Indices in a seeded order, every beginning of which keeps the class proportions.
+
+        A class's share need not be a whole number of images, so each image has the same chance to be among the first.
+        """
         random = stream(seed, "sample")
         groups = np.zeros(len(self), int) if self.labels is None else np.unique(self.labels, return_inverse=True)[1]
         sizes = np.bincount(groups)
         shuffled = np.lexsort((random.random(len(self)), groups))
         rank = np.empty(len(self))
         rank[shuffled] = np.arange(len(self)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        return np.lexsort((random.random(len(self)), (rank + 0.5) / sizes[groups]))[:count]
+        return np.argsort((rank + random.random(len(self))) / sizes[groups], kind="stable")[:count]
 
     def pixels(self, indices: Iterable[int], shape: Shape, resize: str) -> np.ndarray:
         """NCHW float32 in [0, 1], at the model's size."""

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from robeval.data.dataset import Dataset
 from robeval.data.labels import as_labels
 from robeval.data.pictures import SUFFIXES, decode
+from robeval.data.sources import Checksums
 from robeval.data.splits import SPLIT_NAMES, choose_split, require_no_split
 from robeval.data.tables import read_label_table
-from robeval.spec.errors import ImageError, InputError, some
+from robeval.spec.errors import QUOTE, ImageError, InputError, some
 
 _TABLE_NAMES = {f"{stem}.{suffix}" for stem in ("labels", "metadata") for suffix in ("csv", "tsv")}
 _UNREADABLE_PICTURES = {".dcm", ".dicom", ".heic", ".heif", ".nii", ".svg", ".exr", ".dng", ".cr2", ".nef"}
@@ -23,12 +24,17 @@ class Files:
     folder: Path
     names: list[str]
     encoded: bool = True
+    checksums: Checksums = field(default_factory=Checksums)
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.folder / name for name in self.names]
 
     def content(self, row: int) -> bytes:
         try:
-            return (self.folder / self.names[row]).read_bytes()
+            return self.checksums.checked(row, (self.folder / self.names[row]).read_bytes())
         except OSError as error:
-            raise ImageError(f"Cannot read the image {self.names[row]}: {error.strerror}.") from None
+            raise ImageError(f"Cannot read the image {QUOTE}: {error.strerror}.", self.names[row]) from None
 
     def image(self, row: int) -> np.ndarray:
         return decode(self.content(row), self.names[row])
@@ -60,7 +66,7 @@ def _is_clutter(path: Path) -> bool:
 
 def _picture_names(folder: Path) -> list[str]:
     def refuse(error: OSError) -> None:
-        raise ImageError(f"Cannot read the folder {error.filename}: {error.strerror}.")
+        raise ImageError(f"Cannot read the folder {QUOTE}: {error.strerror}.", error.filename)
 
     names = []
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
@@ -70,7 +76,7 @@ def _picture_names(folder: Path) -> list[str]:
         inside = here.relative_to(folder)
         for file in (inside / name for name in files if not name.startswith(".")):
             if file.suffix.lower() in _UNREADABLE_PICTURES:
-                raise ImageError(f"Cannot read the image {file.as_posix()}: convert {file.suffix} files to PNG first.")
+                raise ImageError(f"Cannot read the image {QUOTE}: convert {file.suffix} files to PNG first.", file)
             if file.suffix.lower() in SUFFIXES:
                 names.append(file.as_posix())
     return sorted(names)
@@ -81,7 +87,7 @@ def _labels_from_folders(names: list[str], folder: Path) -> np.ndarray | None:
     if len(loose) == len(names):
         return None
     if loose:
-        raise ImageError(f"{folder} has class folders, but these images are in none of them: {some(loose)}.")
+        raise ImageError(f"{folder} has class folders, but these images are in none of them: {QUOTE}.", some(loose))
     return as_labels(np.array([name.partition("/")[0] for name in names]), str(folder))
 
 
@@ -90,13 +96,18 @@ def _labels_from_table(names: list[str], table: Path, folder: Path) -> np.ndarra
     labels: dict[str, str] = {}
     for line, written, label in read_label_table(table, lambda cell: bool(index.find(cell))):
         matches = index.find(written)
-        if len(matches) != 1:
-            fault = f"could be any of {some(matches)}" if matches else f"is not in {folder}"
-            raise ImageError(f"{table}, line {line}: the image '{written}' {fault}.")
+        if not matches:
+            raise ImageError(f"{table}, line {line}: the image '{QUOTE}' is not in {folder}.", written)
+        if len(matches) > 1:
+            raise ImageError(
+                f"{table}, line {line}: the image '{QUOTE}' could be any of {QUOTE}.", written, some(matches)
+            )
         if labels.setdefault(matches[0], label) != label:
-            raise ImageError(f"{table}, line {line}: '{written}' has two labels; robeval takes one an image.")
+            raise ImageError(f"{table}, line {line}: '{QUOTE}' has two labels; robeval takes one an image.", written)
     if unlisted := [name for name in names if name not in labels]:
-        raise ImageError(f"{table} has no label for {len(unlisted)} of the images in {folder}: {some(unlisted)}.")
+        raise ImageError(
+            f"{table} has no label for {len(unlisted)} of the images in {folder}: {QUOTE}.", some(unlisted)
+        )
     return as_labels(np.array([labels[name] for name in names]), str(table))
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from robeval.spec.classes import plain, positions, unmatched, whole_number
-from robeval.spec.errors import InputError, some, suggest
+from robeval.spec.errors import QUOTE, ImageError, InputError, some, suggest
+from robeval.spec.text import encodable
 
 
 def as_labels(values: np.ndarray, where: str) -> np.ndarray:
@@ -20,7 +21,7 @@ def as_labels(values: np.ndarray, where: str) -> np.ndarray:
     if values.dtype.kind in "fO" and len(missing := np.flatnonzero(np.isin(texts, ("nan", "None")))):
         raise InputError(f"{where} has no label in these rows: {some(missing)}.")
     distinct, inverse = np.unique(texts, return_inverse=True)
-    return np.array([text.strip() for text in distinct])[inverse]
+    return np.array([encodable(text.strip()) for text in distinct])[inverse]
 
 
 def match_labels(
@@ -47,18 +48,21 @@ def match_labels(
     if numeric:
         if min(indices) < 0 or max(indices) >= count:
             hint = " They seem to count from 1: subtract 1, or list them in order with --classes 1,2,..."
-            raise InputError(
-                f"The labels run from {min(indices)} to {max(indices)}, but the model's {count} classes are "
-                f"numbered 0 to {count - 1}.{hint if min(indices) > 0 and max(indices) == count else ''}"
+            raise ImageError(
+                f"The labels run from {QUOTE}, but the model's {count} classes are "
+                f"numbered 0 to {count - 1}.{hint if min(indices) > 0 and max(indices) == count else ''}",
+                f"{min(indices)} to {max(indices)}",
             )
         return np.array(indices)[inverse], stated or of_model or fitting or numbered(count)
     known = stated or of_model or []
     unknown = unmatched(spelt, known)
     # Where most labels are the model's own names, the rest are misspelt, and sorting them would be a wrong guess.
     if unknown and (stated or 2 * len(unknown) < len(spelt)):
-        raise InputError(
-            f"The label '{unknown[0]}' is not once among the classes ({some(known)}).{suggest(unknown[0], known)} "
-            "Correct it, or give the names in output order with --classes."
+        raise ImageError(
+            f"The label '{QUOTE}' is not once among the classes {QUOTE} "
+            "Correct it, or give the names in output order with --classes.",
+            unknown[0],
+            f"({some(known)}).{suggest(unknown[0], known)}",
         )
     if fitting and (found := positions(spelt, fitting)) is not None:
         return np.array(found)[inverse], fitting
@@ -67,9 +71,10 @@ def match_labels(
         names = sorted(merged, key=plain)
         return np.array(positions(spelt, names))[inverse], names
     if len(spelt) != count:
-        raise InputError(
-            f"The data has {len(spelt)} classes ({some(spelt)}) and the model has {count}, so they cannot be matched. "
-            "Give the model's class names in output order with --classes."
+        raise ImageError(
+            f"The data has {len(spelt)} classes ({QUOTE}) and the model has {count}, so they cannot be matched. "
+            "Give the model's class names in output order with --classes.",
+            some(spelt),
         )
     return inverse, spelt
 

@@ -11,7 +11,7 @@ from robeval.data.files import open_folder, open_pictures
 from robeval.data.pictures import SUFFIXES
 from robeval.data.splits import require_no_split
 from robeval.data.tables import read_row_labels
-from robeval.spec.errors import InputError, cause
+from robeval.spec.errors import QUOTE, ImageError, InputError, cause
 
 
 def open_data(data: Any, labels: Any = None, split: str | None = None, training: bool = False) -> Dataset:
@@ -24,7 +24,9 @@ def open_data(data: Any, labels: Any = None, split: str | None = None, training:
         return _open_path(Path(data), labels, split, training)
     except (ValueError, EOFError, PermissionError, zipfile.BadZipFile, zlib.error) as error:
         name = data if isinstance(data, str | Path) else "the data"
-        raise InputError(f"Cannot read {name}; it may be cut off or of another format: {cause(error)}") from error
+        raise ImageError(
+            f"Cannot read {name}; it may be cut off or of another format: {QUOTE}", cause(error)
+        ) from error
 
 
 def _open_path(path: Path, labels: Any, split: str | None, training: bool) -> Dataset:
@@ -55,4 +57,4 @@ def _row_labels(labels: Any) -> Any:
     if not isinstance(labels, str | Path):
         return labels
     path = Path(labels)
-    return open_npy(path) if path.suffix.lower() == ".npy" else read_row_labels(path)
+    return open_npy(path)[:] if path.suffix.lower() == ".npy" else read_row_labels(path)

@@ -25,7 +25,7 @@ class Blobs:
     encoded = True
 
     def __init__(self, paths: list[Path], column: str) -> None:
-        self.ends = [0]
+        self.ends, self.files = [0], paths
         with tempfile.TemporaryFile() as spool:
             for path in paths:
                 file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)

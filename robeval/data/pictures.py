@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from robeval.spec import limits
-from robeval.spec.errors import ImageError, InputError, cause
+from robeval.spec.errors import QUOTE, ImageError, InputError, cause
 from robeval.spec.images import Shape, from_bytes
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif", ".jp2"}
@@ -30,9 +30,9 @@ def decode(content: bytes, name: str) -> np.ndarray:
         mode = "L" if picture.mode in ("1", "L", "LA") else "RGBA" if picture.has_transparency_data else "RGB"
         return np.atleast_3d(np.asarray(picture if picture.mode == mode else picture.convert(mode)))
     except Image.UnidentifiedImageError:
-        raise ImageError(f"Cannot read the image {name}: it is not a picture, or it is damaged.") from None
+        raise ImageError(f"Cannot read the image {QUOTE}: it is not a picture, or it is damaged.", name) from None
     except (InputError, OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ImageError(f"Cannot read the image {name}: {cause(error)}") from None
+        raise ImageError(f"Cannot read the image {QUOTE}: {cause(error).replace(QUOTE, '')}", name) from None
 
 
 def fit(image: np.ndarray, shape: Shape, resize: str) -> np.ndarray:

@@ -1,13 +1,16 @@
 """Where images lie, and the decoding of those that are picture files."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from robeval.data.pictures import fit
+from robeval.spec.errors import ChangedError
 from robeval.spec.images import Shape
 
 _BYTES_KEPT = 128_000_000
@@ -19,11 +22,24 @@ class Source(Protocol):
 
     encoded: bool  # whether reading one means decoding a file
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that hold the images."""
+
     def image(self, row: int) -> np.ndarray:
         """HWC: uint8, or float32 in [0, 1] where 8 bits would lose detail."""
 
     def content(self, row: int) -> bytes:
         """The bytes that identify the image."""
+
+
+class Checksums(dict[int, int]):
+    """Every stage reads its images again, and must get what the run's hash of the data was taken from."""
+
+    def checked(self, row: int, content: bytes) -> bytes:
+        if self.setdefault(row, checksum := zlib.crc32(content)) != checksum:
+            raise ChangedError("An image")
+        return content
 
 
 class Decoded:

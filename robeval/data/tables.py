@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from robeval.spec.classes import names_from_document, whole_number
-from robeval.spec.errors import ImageError, InputError, some
+from robeval.spec.errors import QUOTE, ImageError, InputError, some
 
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "target", "category", "diagnosis", "y", "classid", "labelid")
 _CLASS_HEADERS = {"class", "classes", "classname", "classnames", "name", "names", "label", "labels"}
@@ -39,7 +39,7 @@ def read_label_table(path: Path, names_image: Callable[[str], bool]) -> list[tup
     label_column = _label_column(header, body, image_column, path)
     for line, cells in body:
         if not _cell(cells, label_column):
-            raise ImageError(f"{path}, line {line}: '{image_of(cells) or some(cells)}' has no label.")
+            raise ImageError(f"{path}, line {line}: '{QUOTE}' has no label.", image_of(cells) or some(cells))
         if header and any(cells[len(header) :]):
             raise InputError(f"{path}, line {line} has more cells than the header. Quote labels that hold a separator.")
     return [(line, image_of(cells), cells[label_column]) for line, cells in body]
@@ -68,9 +68,8 @@ def read_class_names(classes: Any, count: int) -> list[str]:
     else:
         names = [str(name).strip() for name in (classes.split(",") if isinstance(classes, str) else classes)]
     if len(names) != count or not all(names):
-        raise InputError(
-            f"--classes gives {sum(map(bool, names))} names ({some(names)}), but the model has {count} classes."
-        )
+        given = sum(map(bool, names))
+        raise ImageError(f"--classes gives {given} names ({QUOTE}), but the model has {count} classes.", some(names))
     return names
 
 

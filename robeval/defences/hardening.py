@@ -1,10 +1,8 @@
 """From a model file and training images to a hardened file."""
 
-from dataclasses import replace
-from pathlib import Path
-
 import onnx
 
+from robeval.defences.provenance import mark_of, marked, require_own_files, snapshot_path
 from robeval.defences.rewrite import with_drop_max
 from robeval.defences.trainee import Trainee
 from robeval.defences.training import train
@@ -20,13 +18,16 @@ from robeval.spec.progress import Progress
 from robeval.spec.settings import Hardening, Settings
 
 
-def snapshot_path(output: Path, accuracy: int) -> Path:
-    return output.with_stem(f"{output.stem}-{accuracy}")
-
-
 def harden_model(subject: Subject, options: Hardening, settings: Settings, progress: Progress) -> None:
-    """Writes `options.output`, and the snapshots beside it."""
-    classifier, runtime = as_onnx(replace(subject.classifier, threshold=None))
+    """Writes `options.output`, and the snapshots beside it, unless this very job has done so before."""
+    mark = mark_of(subject, options, settings)
+    require_own_files(options, mark)
+    if options.output.exists():
+        progress.note(f"{options.output} is already trained.")
+        return
+    classifier, runtime = as_onnx(subject.classifier)
+    if runtime.decision.threshold is not None:  # it would shift the logits that training sees
+        classifier, runtime = with_graph(classifier, runtime.model)
     if runtime.is_quantised:
         raise InputError(f"{runtime.name} is int8. Harden the float model that it was made from, then quantise again.")
     layers = runtime.feature_layers(tuple(settings.layer)) if options.conformity else ()
@@ -38,11 +39,11 @@ def harden_model(subject: Subject, options: Hardening, settings: Settings, progr
     for accuracy in train(trainee, subject, options, settings.seed, progress):
         while waiting and 100 * accuracy >= waiting[0]:
             path = snapshot_path(options.output, waiting.pop(0))
-            write_atomically(path, trainee.to_onnx().SerializeToString())
+            write_atomically(path, marked(trainee.to_onnx(), mark))
             progress.note(f"Saved {path} at a training accuracy of {accuracy:.1%}.")
     if waiting:
         progress.note(f"Training accuracy never reached {waiting[0]}%, so it has no snapshot. Try more --epochs.")
-    write_atomically(options.output, trainee.to_onnx().SerializeToString(), durable=True)
+    write_atomically(options.output, marked(trainee.to_onnx(), mark), durable=True)
     progress.note(f"Saved {options.output}.")
 
 
@@ -53,7 +54,7 @@ def _with_drop_max(classifier: Classifier, runtime: OnnxRuntime, options: Harden
     chosen = pools if "all" in options.pool else [runtime.tensor_named(name) for name in options.pool] or pools[:1]
     if others := set(chosen) - set(pools):
         raise InputError(f"{some(others)} is not a max-pooling layer. Those are: {some(pools)}.")
-    nodes = producers(runtime.model.graph.node)
+    nodes = producers(runtime.exposed.graph.node)
     sources = list(dict.fromkeys(nodes[name].input[0] for name in chosen))
     examples = dict(zip(sources, runtime.values_of(sources, classifier.form.trial_inputs(1)), strict=True))
-    return with_drop_max(runtime.model, {name: examples[nodes[name].input[0]] for name in chosen}, options.drop)
+    return with_drop_max(runtime.exposed, {name: examples[nodes[name].input[0]] for name in chosen}, options.drop)

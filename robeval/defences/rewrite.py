@@ -10,9 +10,9 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 
-from robeval.models.onnx_graph import DROP_MAX, reads
+from robeval.models.onnx_graph import DROP_MAX, opset_of, reads
 from robeval.models.twin.drop_max import NOTE
-from robeval.models.twin.graph import attributes_of, opset_of
+from robeval.models.twin.graph import attributes_of
 from robeval.models.twin.layers import Window
 from robeval.spec.errors import InputError
 

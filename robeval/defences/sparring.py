@@ -40,7 +40,7 @@ class _SparringProbe(Probe):
         return logits
 
     def gradient(self, tracks: Tracks, x: Tensor, loss: Loss, *, in_budget: bool = True) -> tuple[Tensor, Tensor]:
-        logits = self.twin(x := x.detach().requires_grad_())
+        logits = self.twin(x := self.twin.inside(x).requires_grad_())
         return logits.detach(), torch.autograd.grad(loss(logits, tracks).sum(), x)[0]
 
     def random(self, rows: Tensor, *shape: int) -> Tensor:

@@ -33,7 +33,7 @@ class Trainee:
         pixels: np.ndarray,
         device: torch.device,
     ) -> None:
-        self.model = runtime.model
+        self.model = runtime.exposed
         self.twin = Twin(lambda inputs: self._run(inputs)[0], classifier, device)
         self.graph, self._run, _ = self._proven(runtime, layers, torch.from_numpy(pixels).to(device))
         stored = {tensor.name for tensor in self.model.graph.initializer}
@@ -46,8 +46,8 @@ class Trainee:
 
     def __call__(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The logits, and each layer's features."""
-        raw, *features = (output.reshape(len(pixels), -1) for output in self._run(self.twin.inputs(pixels)))
-        return self.twin.classifier.search_logits(raw, torch), features
+        logits, *features = (output.reshape(len(pixels), -1) for output in self._run(self.twin.inputs(pixels)))
+        return logits, features
 
     @torch.no_grad()
     def start_afresh(self, generator: torch.Generator) -> None:
@@ -79,7 +79,7 @@ class Trainee:
         expected = self.twin.classifier.logits(pixels.cpu().numpy())
         reason = "the twin's outputs differ from the file's"
         try:
-            for batching in batchings(runtime, [runtime.taps[-1], *layers]):
+            for batching in batchings(runtime, layers):
                 batching.graph.to(pixels.device)
                 self._run = batching.run
                 try:

@@ -1,14 +1,19 @@
 """The trust checks. What robeval can remedy by itself, it does; these are what is left."""
 
+from typing import Any
+
 import numpy as np
 
 from robeval.engine.recipes import Preprocessing
 from robeval.models.batches import same_scores
-from robeval.models.classifier import UNDECIDED, Classifier
-from robeval.runs.files import Table
+from robeval.models.classifier import Classifier
+from robeval.models.heads import AUXILIARY_NAME
+from robeval.models.runtime import Runtime
+from robeval.models.scores import UNDECIDED
 from robeval.runs.run import Run
+from robeval.runs.weak_searches import often, weak_searches
 from robeval.spec.checks import Check
-from robeval.spec.errors import UntrustworthyError
+from robeval.spec.errors import UntrustworthyError, some
 from robeval.spec.recipes import Recipe
 
 _TRAINING_MODE = "It was probably exported in training mode. Call model.eval() first, then export it again."
@@ -26,7 +31,7 @@ def require_repeatable(classifier: Classifier, pixels: np.ndarray) -> None:
 
 def of_processor(classifier: Classifier, pixels: np.ndarray) -> list[Check]:
     runtime, inputs = classifier.runtime, classifier.inputs(pixels)
-    if not runtime.is_quantised or same_scores(runtime.exact(inputs), runtime.quick(inputs, beneath=True), 0.05):
+    if not runtime.is_quantised or same_scores(runtime.exact_logits(inputs), runtime.logits(inputs), 0.05):
         return []
     cause = (
         "onnxruntime's int8 sums overflow on this processor (x86 without VNNI). The figures are what the model does "
@@ -34,6 +39,13 @@ def of_processor(classifier: Classifier, pixels: np.ndarray) -> list[Check]:
     )
     remedy = "Measure on the kind of processor that you ship on, or quantise with reduce_range=True."
     return [Check("int8-overflow", cause, remedy)]
+
+
+def of_unstated_head(runtime: Runtime) -> list[Check]:
+    if not (others := [name for name in runtime.output_names if AUXILIARY_NAME.search(name) and name != runtime.head]):
+        return []
+    cause = f"The output '{runtime.head}' was measured. By its name, {some(others)} serves only in training."
+    return [Check("auxiliary-head", cause, f"State the one that you use, such as --head {runtime.head}.")]
 
 
 def near_chance(labels: np.ndarray, predictions: np.ndarray, classes: int) -> bool:
@@ -62,10 +74,17 @@ def of_stated_recipe(accuracies: dict[Recipe, float]) -> list[Check]:
     return [Check("better-preprocessing", cause, "Check which of the two the model was trained with.")]
 
 
-def of_missing_twin(reason: str, has_dense_threats: bool) -> list[Check]:
-    cause = f"The attacks ran black-box, without gradients: {reason}."
-    weaker = "Black-box search is weaker on linf and l2, so the true figures may be lower. " * has_dense_threats
-    return [Check("no-gradients", cause, f"{weaker}A float export of the same model may give gradients.")]
+def of_twin(twin: dict[str, Any]) -> list[Check]:
+    """From `Worker.describe_twin`."""
+    if not twin["available"]:
+        cause = f"The attacks ran black-box, without gradients: {twin['reason']}."
+        return [Check("no-gradients", cause, "A float export of the same model may give gradients.")]
+    return _of_gpu_fault(f" ({twin['gpu_fault']})") if twin["gpu_fault"] else []
+
+
+def _of_gpu_fault(detail: str) -> list[Check]:
+    cause = f"The search failed on the GPU{detail}, and ran on the CPU."
+    return [Check("gpu-failed", cause, "That is slower, and just as strong.")]
 
 
 def of_results(run: Run) -> list[Check]:
@@ -73,7 +92,9 @@ def of_results(run: Run) -> list[Check]:
     labels = images["label"] if run.is_labelled else None
     found = of_predictions(labels, images["prediction"], len(run.classes), in_sweeps)
     if "searched" in run.facts:
-        found += _of_searches(run) + _of_black_box(run)
+        found += weak_searches(run, run.plan.threats) + _of_examples(run) + _of_searches(run) + _of_black_box(run)
+        if run.record["device"]["twin"] == "cuda" and not run.facts["searched"]["on_gpu"].all():
+            found += _of_gpu_fault(" part of the way")
     return found
 
 
@@ -90,9 +111,12 @@ def of_predictions(
     return found
 
 
-def often(kind: str, searched: Table) -> np.ndarray:
-    """For each search, whether over a third of its gradients were of this kind."""
-    return 3 * searched[kind] > searched["gradients"]
+def _of_examples(run: Run) -> list[Check]:
+    found = run.facts.get("found")
+    if not (count := len(np.unique(found["image"][found["adversarial_label"] == UNDECIDED])) if found else 0):
+        return []
+    cause = f"On {count:,} images, a change within the budget made the model's outputs NaN or infinite."
+    return [Check("not-finite-examples", cause, "They count as broken. Look for a logarithm, a root or an overflow.")]
 
 
 def _of_searches(run: Run) -> list[Check]:
@@ -107,7 +131,7 @@ def _of_searches(run: Run) -> list[Check]:
         where = f"{method} at {threat}"
         if flat > 0.02 * attacked:
             cause = f"{where}: gradients were zero or not finite on {flat:,} surviving images."
-            remedy = "auto searched them black-box, which is weaker." if method.name == "auto" else "Use --method auto."
+            remedy = "auto searched them black-box." if method.name == "auto" else "Use --method auto."
             found.append(Check("flat-gradients", cause, remedy))
         if denied > 0.02 * attacked:
             cause = f"{where}: on {denied:,} surviving images the twin was fooled, but the model's own file never was."
@@ -125,7 +149,7 @@ def _of_black_box(run: Run) -> list[Check]:
     found = []
     for threat in run.plan.threats:
         methods = [method for method, other in run.plan.attacks if other == threat]
-        white = [run.findings(threat, m) >= 0 for m in methods if m.kind.needs_gradients or m.name == "auto"]
+        white = [run.findings(threat, m) >= 0 for m in methods if m.kind.uses_gradients]
         only_black = int(np.sum((run.findings(threat) >= 0) & ~np.any(white, axis=0))) if white else 0
         if only_black > max(1, 0.01 * run.record["data"]["images"]):
             cause = f"At {threat}, a black-box method broke {only_black:,} images that the others did not."

@@ -3,9 +3,9 @@
 Level 0 is a cheap search of every image. The next level audits it on a few survivors: those nearest the boundary, and
 a seeded sample of the rest. How much more of their margin the audit closes is how far the level below can be wrong, so
 every survivor within that reach of the boundary is searched at the higher level too, which may widen the reach again.
-And each image that breaks brings in the next nearest few. A level that achieved much is audited in turn; one that
-achieved little passes on only the images that it nearly broke. Where the gradients prove to lie, no sample is trusted:
-every survivor is searched again.
+And each image that breaks brings in the next nearest few, and as many more of the sample. A level that achieved much is
+audited in turn; one that achieved little passes on only the images that it nearly broke. Where the gradients prove to
+lie, no sample is trusted: every survivor is searched again.
 
 It depends on the images' facts alone, never on shards, workers or time.
 """
@@ -68,7 +68,9 @@ def escalate(search: Pass, images: np.ndarray, lots: np.ndarray, threat: Threat,
             waiting = waiting[~np.isin(waiting, chosen)]
             gain = max(gain, (closed.clip(max=1) - before - _LEFT_ON_PURPOSE * (1 - before))[chosen].max())
             within_reach = np.sum(before[waiting] + audit.reach * gain > 1)
-            chosen, reason = waiting[: max(within_reach, _FOLLOWERS * np.sum(closed[chosen] == BROKEN))], "within reach"
+            fallen = np.sum(closed[chosen] == BROKEN)
+            nearest, rest = np.split(waiting, [max(within_reach, _FOLLOWERS * fallen)])
+            chosen, reason = np.concatenate([nearest, _sampled(rest, lots, _FOLLOWERS * fallen)]), "within reach"
         broken = np.sum(closed[survivors] == BROKEN)
         alarmed = gain > audit.alarming_gain or broken >= max(_FEWEST_ALARMING, audit.alarming_share * len(images))
         alarmed |= lying and level == 1
@@ -84,4 +86,8 @@ def _audited(survivors: np.ndarray, lots: np.ndarray, audit: Audit) -> np.ndarra
     """`survivors` come nearest first."""
     scale = math.sqrt(len(survivors) / 100)
     nearest, rest = np.split(survivors, [math.ceil(audit.nearest * scale)])
-    return np.concatenate([nearest, rest[lots[rest].argsort()[: math.ceil(audit.sampled * scale)]]])
+    return np.concatenate([nearest, _sampled(rest, lots, math.ceil(audit.sampled * scale))])
+
+
+def _sampled(images: np.ndarray, lots: np.ndarray, count: int) -> np.ndarray:
+    return images[lots[images].argsort()[:count]]

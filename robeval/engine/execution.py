@@ -9,7 +9,7 @@ from typing import Any
 
 from robeval.engine import checks
 from robeval.engine.crew import Crew, Job, LocalCrew
-from robeval.engine.record import new_record, require_same_run
+from robeval.engine.record import identity_of, new_record, require_same_run
 from robeval.engine.shards import Shards, sharding
 from robeval.engine.stages import run_stages
 from robeval.engine.subject import Subject
@@ -56,7 +56,8 @@ def execute(
             store.update()
             progress.begun(folder)
             started = time.perf_counter()
-            run_stages(subject, plan, shards := Shards(store, crew, progress))
+            run_stages(subject, plan, shards := Shards(store, crew, progress, identity_of(record)))
+            subject.files.require_unchanged()
             record["seconds"] = round(time.perf_counter() - started, 3)
             return _finish(store, shards.names, subject.checks + twin_checks)
 
@@ -75,14 +76,12 @@ def _check_twin(crew: Crew, plan: Plan, record: dict[str, Any]) -> list[Check]:
     record["twin"] = twin
     if twin["available"]:
         record["device"]["twin"] = twin["device"]
-        return []
-    if needy := [method.name for method in plan.methods if method.kind.needs_gradients]:
+    elif needy := [method.name for method in plan.methods if method.kind.needs_gradients]:
         raise InputError(
             f"{', '.join(needy)} needs gradients, and this model gives none: {twin['reason']}. "
             "Use --method auto, which then searches black-box."
         )
-    dense = any(threat.norm != "pixels" for threat in plan.threats)
-    return checks.of_missing_twin(twin["reason"], dense) if any(m.name == "auto" for m in plan.methods) else []
+    return checks.of_twin(twin) if twin["available"] or any(m.kind.uses_gradients for m in plan.methods) else []
 
 
 def _opening_lines(record: dict[str, Any], subject: Subject) -> str:
@@ -90,7 +89,7 @@ def _opening_lines(record: dict[str, Any], subject: Subject) -> str:
     twin = f", twin on {device['twin']}" if device["twin"] else ""
     return (
         f"{model['name']}: {model['format']} on {device['model']}{twin}; {model['input']}; "
-        f"{len(subject.classes)} classes; {len(subject.dataset):,} images\n"
+        f"{len(subject.classes)} classes from output '{model['head']}'; {len(subject.dataset):,} images\n"
         f"Preprocessing ({subject.preprocessing.origin}): {subject.classifier.recipe.flags()}"
     )
 

@@ -21,8 +21,11 @@ def settle_preprocessing(
     classifier, stated = subject.classifier, recipes.stated_preprocessing(settings, subject.classifier)
     with progress.stage("Checking the preprocessing", 1, minor=True) as advance:
         trial = Trial(classifier, subject.dataset, subject.labels, settings.resize, advance)
-        few = trial.pixels(stated.recipe.resize if stated else trial.resize)[: 3 if classifier.shape.is_large else 6]
-        checks.require_repeatable(replace(classifier, recipe=stated.recipe) if stated else classifier, few)
+        sample = trial.pixels(stated.recipe.resize if stated else trial.resize)
+        few = sample[: 3 if classifier.shape.is_large else 6]
+        likely = replace(classifier, recipe=stated.recipe) if stated else classifier
+        checks.require_repeatable(likely, few)
+        classifier.runtime.require_one_head(likely.inputs(sample[: 12 if classifier.shape.is_large else 200]))
 
         found = stated or _still_valid(earlier, settings, subject) or recipes.infer(trial, favourite)
         subject.preprocessing, subject.classifier = found, replace(classifier, recipe=found.recipe)
@@ -31,6 +34,8 @@ def settle_preprocessing(
         if subject.labels is not None:
             _require_fitting_labels(subject, trial, is_stated=bool(stated))
             subject.checks += checks.of_stated_recipe(recipes.better_than(found.recipe, trial)) if stated else []
+    if settings.head is None:
+        subject.checks += checks.of_unstated_head(classifier.runtime)
     if not subject.demonstration:
         subject.checks += checks.of_preprocessing(found)
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robeval.models.classifier import UNDECIDED, Classifier
+from robeval.models.classifier import Classifier
+from robeval.models.scores import UNDECIDED
 from robeval.spec.images import from_bytes, to_bytes
 from robeval.spec.threats import ROUNDING_SLACK, Threat
 
@@ -31,7 +32,10 @@ def judge(
     labels: np.ndarray,
     inputs: np.ndarray,
 ) -> dict[int, Finding]:
-    """The inputs, by place, that lie in [0, 1] and in the budget, and that the user's own file misclassifies."""
+    """The inputs, by place, that lie in [0, 1] and in the budget, and on which the user's own file fails.
+
+    It fails with a wrong class, and with scores that are NaN or infinite, whatever the target.
+    """
     valid = np.flatnonzero(((inputs >= 0) & (inputs <= 1)).all(axis=(1, 2, 3)))
     if not len(valid):
         return {}
@@ -46,9 +50,9 @@ def judge(
     if not len(allowed):
         return {}
     predictions = classifier.predict(inputs[allowed])
-    fooled = (predictions != labels[valid[allowed]]) & (predictions != UNDECIDED)
+    fooled = predictions != labels[valid[allowed]]
     if target is not None:
-        fooled &= predictions == target
+        fooled &= np.isin(predictions, (target, UNDECIDED))
     return {
         int(valid[place]): Finding(inputs[place].copy(), int(label), float(sizes[place]), bool(is_png[place]))
         for place, label in zip(allowed[fooled], predictions[fooled], strict=True)

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from robeval.engine.checks import often
 from robeval.engine.crew import Work
 from robeval.engine.escalation import BROKEN, Passed, escalate
 from robeval.engine.examples import save_findings
@@ -15,6 +14,7 @@ from robeval.engine.shards import Shards, Stage
 from robeval.engine.subject import Subject
 from robeval.engine.worker import Worker
 from robeval.runs.files import Shard, Table
+from robeval.runs.weak_searches import often
 from robeval.spec.methods import Method
 from robeval.spec.plan import Plan, Search
 from robeval.spec.threats import ROUNDING_SLACK, Threat
@@ -74,7 +74,7 @@ class Passes:
         is_again = level > 0 or task.black_box
         title = f"{task.threat}, {len(images):,} images again" if is_again else f"{task.method.name} at {task.threat}"
         prefix, size = f"attack-{len(store.record['passes']):03}", max(4, self.shards.size // 4**level)
-        facts = self.shards.run(Stage(title, prefix, images, size, work, as_shard, minor=is_again))
+        facts = self.shards.run(Stage(title, prefix, images, size, work, as_shard, is_again, task))
         searched = facts["searched"]
         self.dead[images] |= often("dead", searched)
         self.flat[images] |= often("flat", searched)

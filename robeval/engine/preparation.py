@@ -14,6 +14,7 @@ from robeval.data.tables import read_class_names
 from robeval.engine.fitting import settle_preprocessing
 from robeval.engine.memory import keep_freed_memory
 from robeval.engine.recipes import Preprocessing
+from robeval.engine.stamps import Stamps
 from robeval.engine.subject import Subject
 from robeval.models.classifier import Classifier
 from robeval.models.inputs import Hints
@@ -55,16 +56,20 @@ def prepare(
         demonstration = _DEMONSTRATION.format(*("images", "") if own else ("model and images", "your model and "))
 
     model = sample if settings.model is None else settings.model
+    files = Stamps.of(model, settings.data, settings.labels, settings.classes)
     runtime = open_model(model, trust=settings.trust_model, provider=settings.provider)
     dataset = _open_images(settings, training)
+    files |= Stamps.of(*runtime.side_files, *dataset.source.files)
     usual_size = (224, 224) if settings.preprocess == "imagenet" else None
-    hints = Hints(settings.size, settings.layout, tuple(dataset.native_shapes()), usual_size)
-    classifier = Classifier.of(runtime, hints, settings.threshold)
+    shapes, known_classes = tuple(dataset.native_shapes()), dataset.class_count
+    hints = Hints(settings.size, settings.layout, shapes, usual_size, settings.head, settings.threshold, known_classes)
+    classifier = Classifier.of(runtime, hints)
     labels, classes = _labels_and_classes(settings, classifier, dataset)
     if demonstration:
         progress.note(demonstration)
 
-    subject = Subject(classifier, dataset, labels, classes, Preprocessing(classifier.recipe, "assumed"), demonstration)
+    assumed = Preprocessing(classifier.recipe, "assumed")
+    subject = Subject(classifier, dataset, labels, classes, assumed, files, demonstration)
     settle_preprocessing(subject, settings, earlier, favourite, progress)
     if settings.pair and settings.data is not None:
         subject.dataset, subject.labels = open_pictures(list(settings.pair)), None
@@ -89,7 +94,8 @@ def recorded_classifier(record: dict[str, Any], trust: bool) -> Classifier:
     model, shape = record["model"], Shape(*record["model"]["shape"])
     if not model["path"] or (runtime := open_model(model["path"], trust=trust)).sha256 != model["sha256"]:
         raise InputError(f"the file {model['name']} has changed or is gone.")
-    classifier = Classifier.of(runtime, Hints(shape[1:], model["layout"], (shape,)), model["threshold"])
+    hints = Hints(shape[1:], model["layout"], (shape,), head=model["head"], threshold=model["threshold"])
+    classifier = Classifier.of(runtime, hints)
     return replace(classifier, recipe=Recipe.from_json(record["preprocessing"]))
 
 

@@ -39,6 +39,7 @@ class JudgedProbe(Probe):
         self.norm, self.budget, self.has_gradients = threat.norm, threat.budget, searcher.twin is not None
         self.findings: dict[int, Finding] = {}
         self.share, self.slack, self.is_rough = 0.0, searcher.slack, searcher.classifier.runtime.is_quantised
+        self._logits_decide = searcher.classifier.runtime.readout.is_exact
 
         # The judge keeps its own copies, which no attack can reach through the tensors.
         self._judge: Callable[[np.ndarray, np.ndarray], dict[int, Finding]] = lambda rows, inputs: judge(
@@ -108,10 +109,14 @@ class JudgedProbe(Probe):
 
     def _review(self, rows: Tensor, x: Tensor, logits: Tensor, in_budget: bool) -> None:
         """Hands the judge each image's most promising input."""
-        lead = self.lead(logits, rows).nan_to_num(-torch.inf)
+        lead = self.lead(logits, rows)
+        is_number = lead.isfinite()
+        is_promising, lead = (lead >= -self.slack) | ~is_number, lead.where(is_number, -torch.inf)
         if in_budget:
+            if not self._logits_decide:
+                is_promising |= lead > self._best_lead[rows]
             self._best_lead.scatter_reduce_(0, rows, lead, "amax")
-        promising = ((lead >= -self.slack) & self.standing[rows]).nonzero()[:, 0]
+        promising = (is_promising & self.standing[rows]).nonzero()[:, 0]
         if not len(promising):
             return
         promising = promising[Tracks(rows[promising]).best_of_each_image(lead[promising])]

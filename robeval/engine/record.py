@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from robeval.engine.subject import Subject
-from robeval.runs.store import SCHEMA
-from robeval.spec import VERSION
+from robeval.runs.records import SCHEMA
+from robeval.spec import SEARCH_VERSION, VERSION
 from robeval.spec.errors import InputError
 from robeval.spec.plan import Plan
 from robeval.spec.recipes import Recipe
 from robeval.spec.settings import Settings
+from robeval.spec.text import encodable
 
 
 def new_record(command: str, settings: Settings, plan: Plan, subject: Subject) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def new_record(command: str, settings: Settings, plan: Plan, subject: Subject) -
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "demonstration": subject.demonstration,
         "model": {
-            "name": runtime.name,
+            "name": encodable(runtime.name),
             "path": _path(settings.model),
             "format": runtime.format,
             "sha256": runtime.sha256,
@@ -32,7 +33,9 @@ def new_record(command: str, settings: Settings, plan: Plan, subject: Subject) -
             "shape": list(classifier.shape),
             "layout": classifier.form.layout,
             "output": str(classifier.output),
-            "threshold": classifier.threshold,
+            "head": runtime.head,
+            "outputs": runtime.output_names,
+            "threshold": runtime.decision.threshold,
         },
         "data": {
             "path": _path(settings.data, plan.images),
@@ -48,10 +51,12 @@ def new_record(command: str, settings: Settings, plan: Plan, subject: Subject) -
         "geometry_stated": bool(settings.size or settings.layout) or runtime.format != "ONNX",
         "preprocessing": subject.preprocessing.to_json(),
         "plan": plan.to_json(),
+        "search_version": SEARCH_VERSION,
         "versions": {"robeval": VERSION, "python": platform.python_version()}
         | {name: version(name) for name in ("numpy", "torch")}
         | runtime.versions,
         "device": {"model": runtime.runs_on, "twin": None},
+        "twin": None,
         "checks": [],
         "passes": [],
         "shards": [],
@@ -65,20 +70,25 @@ def _path(source: Any, may_name_images: bool = True) -> str | None:
     return str(Path(source).absolute()) if may_name_images or is_collection else None
 
 
-def require_same_run(earlier: dict[str, Any], record: dict[str, Any], folder: Path) -> None:
-    def identity(of: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "robeval version": of["versions"]["robeval"],
-            "model": of["model"]["sha256"],
-            "input or threshold": [of["model"][key] for key in ("shape", "layout", "threshold")],
-            "data": [of["data"][key] for key in ("sha256", "labels")],
-            "classes": of["classes"],
-            "preprocessing": Recipe.from_json(of["preprocessing"]),
-            **vars(Plan.from_json(of["plan"])),
-        }
+def identity_of(record: dict[str, Any]) -> dict[str, Any]:
+    """All that the results depend on."""
+    return {
+        "robeval version": [record["versions"]["robeval"], record["search_version"]],
+        "library versions": [record["versions"].get(name) for name in ("torch", "onnxruntime")],
+        "device": [record["device"][part] for part in ("model", "twin")],
+        "model": record["model"]["sha256"],
+        "input, head or threshold": [record["model"][key] for key in ("shape", "layout", "head", "threshold")],
+        "data": [record["data"][key] for key in ("sha256", "labels")],
+        "classes": record["classes"],
+        "preprocessing": Recipe.from_json(record["preprocessing"]),
+        **vars(Plan.from_json(record["plan"])),
+    }
 
-    old, new = identity(earlier), identity(record)
-    if differences := [key for key in new if old[key] != new[key]]:
+
+def require_same_run(earlier: dict[str, Any], record: dict[str, Any], folder: Path) -> None:
+    old, new = identity_of(earlier), identity_of(record)
+    differences = [key for key in new if old[key] != new[key]]
+    if differences := ["model"] if "model" in differences else differences:  # much else follows from the model
         raise InputError(
-            f"{folder} holds a run that differs in: {', '.join(differences)}. Nothing was changed. Give another --out."
+            f"{folder} holds a run that differs in: {', '.join(differences)}. It was left as it is. Give another --out."
         )

@@ -25,6 +25,7 @@ def search(
     if probe.standing.any():
         METHODS[task.method.name](probe, **({"level": task.level} if is_auto else task.method.parameters))
     effort = {**probe.counts, "closed": probe.closed, "promised": probe.promised}
+    effort["on_gpu"] = torch.full_like(probe.standing, searcher.on_gpu)
 
     pngs = _as_pngs(searcher, task, pixels, labels, probe.findings)
     kept = [(place, found) for place, found in probe.findings.items() if _is_needed(found, pngs.get(place), task)]

@@ -11,29 +11,30 @@ from robeval.models.batches import best_batch
 from robeval.models.classifier import Classifier
 from robeval.models.runtime import NoTwinError
 from robeval.models.twin.backward import pass_through_dead_layers
-from robeval.models.twin.twin import Twin, build_twin, choose_device
-from robeval.spec.errors import RobevalError
+from robeval.models.twin.twin import CLOSE, Twin, build_twin, choose_device
 
 
 class Searcher:
     def __init__(self, classifier: Classifier, trial_pixels: np.ndarray, device: str = "cpu") -> None:
+        """On a CPU it makes do without a twin. On a GPU, a twin that fails is an error."""
         self.classifier, self.device = classifier, choose_device(device)
         self.twin: Twin | None = None
         self.why_no_twin = ""
-        if self.on_gpu:
-            torch.backends.cudnn.allow_tf32 = False  # or the twin would differ from the file by more than rounding
-        try:
-            self.twin = build_twin(classifier, trial_pixels, self.device)
-        except NoTwinError as error:
-            self.why_no_twin, self.device = str(error), torch.device("cpu")
         self.batch = 2 << round(math.log2(best_batch(classifier.shape.values)))
-        if self.twin and self.on_gpu:
+        if self.on_gpu:
+            self.twin = build_twin(classifier, trial_pixels, self.device)
             self.batch = _batch_that_fits(self.twin, trial_pixels)
+        else:
+            try:
+                self.twin = build_twin(classifier, trial_pixels, self.device)
+            except NoTwinError as error:
+                self.why_no_twin = str(error)
         # On a CPU, onnxruntime's forward pass is the faster, as long as it can take whole batches.
         self._twin_is_faster = self.on_gpu or not classifier.runtime.quick_is_batched
         # A twin that rounds differently from the file gives only the direction, and the file says how far it led.
-        self._twin_is_trusted = self.twin is not None and (self.twin.is_exact or self.on_gpu)
-        self.slack = self.twin.slack if self.twin and self._twin_is_trusted else 0.0
+        twin = self.twin
+        self._twin_is_trusted = twin is not None and (twin.is_exact or (self.on_gpu and twin.disagreement < CLOSE))
+        self.slack = twin.slack if twin and self._twin_is_trusted else 0.0
 
     @property
     def on_gpu(self) -> bool:
@@ -41,7 +42,7 @@ class Searcher:
 
     def logits(self, x: Tensor) -> Tensor:
         if not (self._twin_is_trusted and self._twin_is_faster):
-            return torch.from_numpy(self.classifier.logits(x.numpy()))
+            return torch.from_numpy(self.classifier.logits(x.cpu().numpy())).to(x.device)
         with torch.no_grad():
             return self._in_batches(len(x), lambda part: (self._run(x[part]),))[0]
 
@@ -49,8 +50,9 @@ class Searcher:
         self, x: Tensor, loss: Callable[[Tensor, slice], Tensor], revive: bool = False
     ) -> tuple[Tensor, Tensor]:
         def differentiate(part: slice) -> tuple[Tensor, Tensor]:
+            assert self.twin is not None
             with torch.enable_grad():
-                logits = self._run(inputs := x[part].detach().requires_grad_())
+                logits = self._run(inputs := self.twin.inside(x[part]).requires_grad_())
                 if revive:
                     pass_through_dead_layers(logits)
                 return logits.detach(), torch.autograd.grad(loss(logits, part).sum(), inputs)[0]
@@ -72,7 +74,7 @@ class Searcher:
                 start += self.batch
             except torch.OutOfMemoryError:
                 if self.batch == 1:
-                    raise RobevalError("The GPU has too little free memory for one image. Try --device cpu.") from None
+                    raise
                 self.batch //= 2
         return [parts[0] if len(parts) == 1 else torch.cat(parts) for parts in zip(*results, strict=True)]
 

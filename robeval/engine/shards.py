@@ -1,5 +1,6 @@
 """Cuts a stage of a run into shards, has the missing ones worked out, and stores them."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class Stage:
     work: Callable[[np.ndarray], Work]
     as_shard: Callable[[np.ndarray, Any], Shard]  # from some items and the result of their work
     minor: bool = False
+    task: object = None  # whatever sets its work apart from that of the run's other stages with this prefix
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Shards:
     store: Store
     crew: Crew
     progress: Progress
+    identity: object = None  # of the run
     names: list[str] = field(default_factory=list)  # of those that belong to the run so far
 
     @property
@@ -49,7 +52,9 @@ class Shards:
         """The stage's facts."""
         workers = self.store.record["workers"]
         count = min(workers * math.ceil(len(stage.items) / stage.size / workers), len(stage.items))  # none stands idle
-        parts = {f"{stage.prefix}-{number:05}": part for number, part in enumerate(np.array_split(stage.items, count))}
+        parts = {
+            self._name(stage.prefix, stage.task, part.tolist()): part for part in np.array_split(stage.items, count)
+        }
         self.names += parts
         shards = {name: shard for name in parts if (shard := self.store.load(name))}
         done = sum(len(parts[name]) for name in shards)
@@ -61,8 +66,12 @@ class Shards:
                 advance(done := done + len(parts[name]))
         return join_shards(shards[name] for name in parts)
 
-    def add(self, name: str, make: Callable[[], Shard]) -> None:
+    def add(self, prefix: str, make: Callable[[], Shard]) -> None:
         """One shard, which is made here."""
-        self.names.append(name)
+        self.names.append(name := self._name(prefix))
         if not self.store.load(name):
             self.store.save(name, make())
+
+    def _name(self, prefix: str, *work: object) -> str:
+        """A shard that is found under this name holds the result of this very work."""
+        return f"{prefix}-{hashlib.sha256(repr([self.identity, work]).encode()).hexdigest()[:16]}"

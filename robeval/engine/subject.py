@@ -8,6 +8,7 @@ import numpy as np
 
 from robeval.data.dataset import Dataset
 from robeval.engine.recipes import Preprocessing
+from robeval.engine.stamps import Stamps
 from robeval.models.batches import best_batch
 from robeval.models.classifier import Classifier
 from robeval.spec.checks import Check
@@ -21,6 +22,7 @@ class Subject:
     labels: np.ndarray | None
     classes: list[str]
     preprocessing: Preprocessing
+    files: Stamps
     demonstration: str | None = None
     checks: list[Check] = field(default_factory=list)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from robeval.data.dataset import Dataset
 from robeval.models.classifier import Classifier
+from robeval.models.scores import UNDECIDED
 from robeval.spec.progress import Advance
 from robeval.spec.recipes import RECIPES, Recipe
 
@@ -35,10 +36,18 @@ class Trial:
         places = self.every if places is None else places
         known = self._predictions.setdefault(recipe, np.full(len(self.every), _UNTRIED))
         if len(untried := places[known[places] == _UNTRIED]):
-            known[untried] = replace(self.classifier, recipe=recipe).classify(self.pixels(recipe.resize)[untried])[0]
+            known[untried] = self._classified(recipe, self.pixels(recipe.resize)[untried])
             self._tries += len(untried)
             self._advance(self._tries / (self._tries + _USUAL_TRIES * len(self.every)))
         return known[places]
+
+    def _classified(self, recipe: Recipe, pixels: np.ndarray) -> np.ndarray | int:
+        try:
+            return replace(self.classifier, recipe=recipe).classify(pixels)[0]
+        except Exception:
+            if self.classifier.form.takes_any_values:
+                raise
+            return UNDECIDED  # so this is not its recipe
 
     def right(self, recipe: Recipe, places: np.ndarray | None = None) -> np.ndarray:
         return self.predictions(recipe, places) == (self.labels if places is None else self.labels[places])

@@ -1,22 +1,28 @@
 """The units of work. Each is a function of its arguments alone, whether it runs here, on resume or on a cluster."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from robeval.engine.judge import Finding
 from robeval.measures.interpolation import sweep
-from robeval.models.classifier import UNDECIDED, Classifier
+from robeval.models.batches import best_batch
+from robeval.models.classifier import Classifier
+from robeval.models.runtime import NoTwinError
+from robeval.models.scores import UNDECIDED
 from robeval.runs.files import Shard, Table
 from robeval.runs.paths import worst_pairs
+from robeval.spec.errors import InputError, cause
 from robeval.spec.images import pixel_hash
 from robeval.spec.plan import Search
 from robeval.spec.progress import Advance, ignore
 
 if TYPE_CHECKING:
     from robeval.engine.searcher import Searcher
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -25,24 +31,21 @@ class Worker:
     trial_pixels: np.ndarray
     device: str = "cpu"
     advance: Advance = ignore  # is told how far the current unit has come
-
-    @cached_property
-    def searcher(self) -> "Searcher":
-        from robeval.engine.searcher import Searcher  # brings in torch, which sweeps do without
-
-        return Searcher(self.classifier, self.trial_pixels, self.device)
+    _searcher: "Searcher | None" = None
+    gpu_fault: str = ""  # why the search moved to the CPU
 
     @property
     def uses_gpu(self) -> bool:
-        return self.classifier.runtime.runs_on == "cuda" or ("searcher" in vars(self) and self.searcher.on_gpu)
+        return self.classifier.runtime.runs_on == "cuda" or (self._searcher is not None and self._searcher.on_gpu)
 
     def describe_twin(self) -> dict[str, Any]:
-        twin = self.searcher.twin
+        searcher = self._with_searcher(lambda searcher: searcher)
         return {
-            "available": twin is not None,
-            "reason": self.searcher.why_no_twin,
-            "disagreement": twin and twin.disagreement,
-            "device": self.searcher.device.type,
+            "available": searcher.twin is not None,
+            "reason": searcher.why_no_twin,
+            "disagreement": searcher.twin and searcher.twin.disagreement,
+            "device": searcher.device.type,
+            "gpu_fault": self.gpu_fault if searcher.twin else "",
         }
 
     def classify(self, pixels: np.ndarray) -> Table:
@@ -53,7 +56,8 @@ class Worker:
         """`pairs` numbers the paths; `ends` and `labels` hold two entries for each."""
         # Preprocessing commutes with blending, so only the ends need it.
         first, second = (self.classifier.values(ends[:, end]) for end in (0, 1))
-        paths = sweep(self.classifier.classify_values, first, second, labels, steps)
+        batch = best_batch(self.classifier.shape.values, on_gpu=self.classifier.runtime.runs_on == "cuda")
+        paths = sweep(self.classifier.classify_values, first, second, labels, steps, batch)
         summary = paths.summary()
         places, intruders = np.nonzero(paths.intruders)
         worst = worst_pairs(summary)
@@ -67,4 +71,24 @@ class Worker:
         """What the search of each image took and how near it came; and the confirmed examples, by place."""
         from robeval.engine.search import search
 
-        return search(self.searcher, task, pixels, labels, self.advance)
+        return self._with_searcher(lambda searcher: search(searcher, task, pixels, labels, self.advance))
+
+    def _with_searcher(self, work: Callable[["Searcher"], Result]) -> Result:
+        """Work that fails on a GPU is done again on the CPU, unless the user asked for the GPU."""
+        from robeval.engine.searcher import Searcher  # brings in torch, which sweeps do without
+        from robeval.models.twin.twin import choose_device
+
+        device = "cpu" if self.gpu_fault else choose_device(self.device).type
+        try:
+            self._searcher = self._searcher or Searcher(self.classifier, self.trial_pixels, device)
+            return work(self._searcher)
+        except (NoTwinError, RuntimeError) as error:  # running out of memory is one of the latter
+            if device == "cpu":
+                raise
+            if self.device == "cuda":
+                raise InputError(
+                    f"--device cuda cannot be honoured: the search fails on the GPU ({cause(error)}). "
+                    "--device auto then searches on the CPU."
+                ) from error
+            self._searcher, self.gpu_fault = None, cause(error)
+        return self._with_searcher(work)

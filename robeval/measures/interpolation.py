@@ -42,10 +42,12 @@ def blend(first: np.ndarray, second: np.ndarray, shares: np.ndarray) -> np.ndarr
     return np.einsum("se,pev->psv", weights, ends).reshape(len(first), len(shares), *first.shape[1:])
 
 
-def sweep(classify: Classify, first: np.ndarray, second: np.ndarray, labels: np.ndarray, steps: int) -> Paths:
-    """`labels` is (pairs, 2)."""
+def sweep(
+    classify: Classify, first: np.ndarray, second: np.ndarray, labels: np.ndarray, steps: int, batch: int = 1
+) -> Paths:
+    """`labels` is (pairs, 2). `classify` gets enough images at a time to fill the model's `batch`."""
     shares = np.linspace(0, 1, steps + 1)
-    points = images_at_once(first[0].size)
+    points = max(images_at_once(first[0].size), batch)
     pairs = max(1, points // len(shares))
     parts = [
         classify(blend(first[at : at + pairs], second[at : at + pairs], some).reshape(-1, *first.shape[1:]))

@@ -5,23 +5,20 @@ from collections.abc import Callable
 import numpy as np
 
 
-def best_batch(values_per_image: int) -> int:
-    """On a CPU, a batch whose activations stay in the cache is the fastest.
+def best_batch(values_per_image: int, on_gpu: bool = False) -> int:
+    """On a CPU, a batch whose activations stay in the cache is the fastest. A GPU needs enough work to fill it.
 
     The size follows from the image alone, not from timing, so that a run repeats exactly.
     """
-    return min(max(200_000 // values_per_image, 2), 128)
+    values, most = (6_400_000, 2048) if on_gpu else (200_000, 128)
+    return min(max(values // values_per_image, 2), most)
 
 
-def in_batches(run: Callable[[np.ndarray], np.ndarray], inputs: np.ndarray, fixed: int | None = None) -> np.ndarray:
-    return outputs_in_batches(lambda batch: [run(batch)], inputs, fixed)[0]
-
-
-def outputs_in_batches(
-    run: Callable[[np.ndarray], list[np.ndarray]], inputs: np.ndarray, fixed: int | None = None
+def in_batches(
+    run: Callable[[np.ndarray], list[np.ndarray]], inputs: np.ndarray, fixed: int | None = None, on_gpu: bool = False
 ) -> list[np.ndarray]:
     """Each output as (images, values). A `fixed` batch is filled up with repeats."""
-    size = fixed or best_batch(inputs[0].size)
+    size = fixed or best_batch(inputs[0].size, on_gpu)
     results = []
     for start in range(0, len(inputs), size):
         batch = inputs[start : start + size]
@@ -35,4 +32,5 @@ def same_scores(first: np.ndarray, second: np.ndarray, tolerance: float = 1e-3) 
     if first.shape != second.shape:
         return False
     first, second = np.nan_to_num(first, posinf=1e30, neginf=-1e30), np.nan_to_num(second, posinf=1e30, neginf=-1e30)
-    return bool((np.abs(first - second) <= tolerance * np.abs(first).max(axis=1, keepdims=True) + 1e-5).all())
+    scale = np.abs(first).max(axis=1, keepdims=True, where=first > -1e8, initial=0)  # but for masked classes
+    return bool((np.abs(first - second) <= tolerance * scale + 1e-5).all())

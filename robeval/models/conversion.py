@@ -5,13 +5,14 @@ import warnings
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import onnx
 
 from robeval.models.batches import same_scores
 from robeval.models.classifier import Classifier
-from robeval.models.inputs import Hints, InputForm
+from robeval.models.inputs import InputForm
 from robeval.models.onnx_runtime import OnnxRuntime
 from robeval.models.runtime import Runtime
 from robeval.spec.errors import InputError, cause
@@ -24,8 +25,8 @@ def as_onnx(classifier: Classifier) -> tuple[Classifier, OnnxRuntime]:
 
 
 def with_graph(classifier: Classifier, model: onnx.ModelProto) -> tuple[Classifier, OnnxRuntime]:
-    """The same input and preprocessing, on another graph."""
-    runtime = _opened(model, classifier.runtime, classifier.form)
+    """The same input and preprocessing, on another graph and with no threshold."""
+    runtime = _opened(model, classifier.runtime, classifier.form, None)
     return replace(classifier, runtime=runtime), runtime
 
 
@@ -33,7 +34,7 @@ def with_graph(classifier: Classifier, model: onnx.ModelProto) -> tuple[Classifi
 def converted(original: Runtime, form: InputForm) -> OnnxRuntime:
     trial = form.trial_inputs(2)
     try:
-        runtime = _opened(_exported(original, form), original, form)
+        runtime = _opened(_exported(original, form), original, form, original.decision.threshold)
         if not same_scores(original.scores(trial), runtime.scores(trial)):
             raise ValueError("the result gives other outputs")
     except Exception as error:
@@ -44,9 +45,9 @@ def converted(original: Runtime, form: InputForm) -> OnnxRuntime:
     return runtime
 
 
-def _opened(model: onnx.ModelProto, original: Runtime, form: InputForm) -> OnnxRuntime:
+def _opened(model: onnx.ModelProto, original: Runtime, form: InputForm, threshold: float | None) -> OnnxRuntime:
     runtime = OnnxRuntime(model, original.name, original.sha256, "cpu")
-    runtime.input_form(Hints(form.shape[1:], form.layout, (form.shape,)))
+    runtime.input_form(form.hints(original.head, threshold))
     return runtime
 
 
@@ -65,7 +66,6 @@ def _exported(runtime: Runtime, form: InputForm) -> onnx.ModelProto:
     ):
         path = Path(folder) / "model.onnx"
         # Only the older exporter reads TorchScript.
-        torch.onnx.export(
-            runtime.module, (example,), path, dynamo=False, opset_version=17, input_names=["input"], dynamic_axes=free
-        )
+        names: dict[str, Any] = {"input_names": ["input"], "output_names": runtime.output_names}
+        torch.onnx.export(runtime.module, (example,), path, dynamo=False, opset_version=17, dynamic_axes=free, **names)
         return onnx.load(path)

@@ -18,6 +18,9 @@ class Hints(NamedTuple):
     layout: str | None = None  # from --layout
     shapes: tuple[Shape, ...] = ()  # met in the data
     usual_size: tuple[int, int] | None = None  # that goes with the named recipe
+    head: str | None = None  # from --head
+    threshold: float | None = None  # from --threshold
+    classes: int = 0  # how many the data has
 
     def free_size(self) -> tuple[int, int]:
         """For a model that takes any size."""
@@ -33,6 +36,7 @@ class InputForm:
     channels_last: bool
     dims: tuple[int, ...]  # of one image, as the model wants it
     dtype: str = "float32"
+    takes_any_values: bool = False  # some models fail on values that their own preprocessing would never give
 
     def __post_init__(self) -> None:
         limits.require_within(max(self.shape[1:]), limits.MODEL_SIDE, "The side of the model's input")
@@ -44,6 +48,10 @@ class InputForm:
     @property
     def layout(self) -> str:
         return "nhwc" if self.channels_last else "nchw"
+
+    def hints(self, head: str | None, threshold: float | None) -> Hints:
+        """Those that give another file of the same model this form."""
+        return Hints(self.shape[1:], self.layout, (self.shape,), head=head, threshold=threshold)
 
     def arrange(self, images: Any) -> Any:
         """From NCHW; for NumPy and torch alike."""
@@ -60,8 +68,10 @@ class InputForm:
         return np.ascontiguousarray(values, self.dtype)
 
     def trial_inputs(self, count: int) -> np.ndarray:
-        """Noise of every magnitude that a recipe may give, which shows how a model behaves without any data."""
-        magnitudes = np.resize([1, 255, -3, 4, -100, 0.1], count).reshape(-1, *[1] * len(self.dims))
+        """Noise of each magnitude that a recipe may give, which shows how a model behaves without any data."""
+        magnitudes = np.resize([1, 255, -3, 4, -100, 0.1] if self.takes_any_values else [1, 0.1, 0.5], count).reshape(
+            -1, *[1] * len(self.dims)
+        )
         noise = stream("trial").random((count, *self.dims), np.float32) * magnitudes
         return self.cast(np.abs(noise) if self.is_integer else noise)
 

@@ -30,8 +30,8 @@ def open_model(model: Any, *, trust: bool = False, provider: str = "auto") -> Ru
         from robeval.models.onnx_file import read_onnx
         from robeval.models.onnx_runtime import OnnxRuntime
 
-        graph, sha256 = read_onnx(Path(model))
-        return OnnxRuntime(graph, Path(model).name, sha256, provider)
+        graph, sha256, side_files = read_onnx(Path(model))
+        return OnnxRuntime(graph, Path(model).name, sha256, provider, side_files)
     if provider == "cuda":
         raise InputError("--provider cuda is for ONNX files. A torch model uses the GPU through --device cuda.")
     from robeval.models.torch_runtime import TorchRuntime

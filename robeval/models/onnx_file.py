@@ -19,8 +19,8 @@ _PIXEL_RANGES = {"nominalrange_0_255": "byte", "normalized_0_1": "unit", "normal
 _CLASS_KEYS = ("classes", "class_names", "labels", "names", "id2label")
 
 
-def read_onnx(path: Path) -> tuple[onnx.ModelProto, str]:
-    """The model, and a hash that covers weights kept in side files."""
+def read_onnx(path: Path) -> tuple[onnx.ModelProto, str, tuple[Path, ...]]:
+    """The model, a hash that covers weights kept in side files, and those files."""
     content = path.read_bytes()
     try:
         model = onnx.load_model_from_string(content)
@@ -28,17 +28,18 @@ def read_onnx(path: Path) -> tuple[onnx.ModelProto, str]:
         model = onnx.ModelProto()
     if not model.graph.node:
         raise InputError(f"{path} is not an ONNX or TorchScript model, or it is cut off.")
-    digest, size = hashlib.sha256(content), len(content)
+    digest, size, side_files = hashlib.sha256(content), len(content), set()
     # onnx.load refuses side files that are symlinks, as those in a Hugging Face cache are.
     for tensor in filter(uses_external_data, _get_all_tensors(model)):
-        weights = _side_weights(ExternalDataInfo(tensor), path)
+        weights = _side_weights(info := ExternalDataInfo(tensor), path)
+        side_files.add(path.parent / info.location)
         size += len(weights)
         limits.require_within(size, limits.MODEL_BYTES, f"The size in bytes of {path} with its weights")
         digest.update(weights)
         tensor.raw_data = weights
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
-    return model, digest.hexdigest()
+    return model, digest.hexdigest(), tuple(side_files)
 
 
 def _side_weights(info: ExternalDataInfo, model: Path) -> bytes:

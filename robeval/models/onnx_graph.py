@@ -7,9 +7,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 DROP_MAX = "/drop_max/"  # in the names of the nodes that spell out drop-max pooling, which are no layers
-_HEADS = {"Softmax", "LogSoftmax", "Sigmoid"}
-_KEEP_ORDER = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "QuantizeLinear", "DequantizeLinear"}
 _ACTIVATIONS = {"Relu", "LeakyRelu", "PRelu", "Clip", "Elu", "Selu", "Gelu", "HardSwish", "Tanh", "Mish"}
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
 
 
 def producers(nodes: Iterable[onnx.NodeProto]) -> dict[str, onnx.NodeProto]:
@@ -47,15 +49,6 @@ def needed_for(outputs: Iterable[str], nodes: Iterable[onnx.NodeProto]) -> list[
     return ordered
 
 
-def beneath_head(nodes: Iterable[onnx.NodeProto], scores: str) -> str | None:
-    """The logits that a final softmax or sigmoid reads."""
-    made_by = producers(nodes)
-    node = made_by.get(scores)
-    while node is not None and node.op_type in _KEEP_ORDER:
-        node = made_by.get(node.input[0])
-    return node.input[0] if node is not None and node.op_type in _HEADS else None
-
-
 def feature_layers(nodes: list[onnx.NodeProto]) -> list[str]:
     """The outputs of the last convolution's activation and of the last hidden dense layer."""
     convolutions = [node for node in nodes if node.op_type == "Conv" and DROP_MAX not in node.output[0]]
@@ -86,7 +79,7 @@ def reaching(model: onnx.ModelProto, outputs: list[str], batch: int | None) -> o
     for field in ("node", "output", "value_info"):
         graph.ClearField(field)
     graph.node.extend(nodes)
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
     if batch is not None:
         inputs_of(graph)[0].type.tensor_type.shape.dim[0].dim_param = "batch"
         _free_reshapes(graph, batch)

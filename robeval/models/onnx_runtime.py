@@ -1,7 +1,9 @@
 """An ONNX file on onnxruntime."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,15 @@ import onnx
 import onnxruntime
 
 from robeval.models import onnx_graph
-from robeval.models.batches import in_batches, outputs_in_batches, same_scores
+from robeval.models.batches import in_batches, same_scores
 from robeval.models.inputs import Dims, Hints, InputForm, form_of_declared
+from robeval.models.onnx_expansion import with_steps_exposed
 from robeval.models.onnx_file import stated_classes, stated_recipe
 from robeval.models.onnx_session import on_cuda, open_session
 from robeval.models.runtime import Network, Runtime
-from robeval.models.scores import choose_scores
+from robeval.models.tail.of_onnx import OnnxTail, dataflow
+from robeval.models.tail.readout import Readout
+from robeval.models.tail.tail import Tail
 from robeval.spec.errors import InputError, RobevalError, cause, some, suggest
 
 _IMAGE_TYPES = ("float32", "float16", "float64", "uint8", "int8")
@@ -25,8 +30,11 @@ _BATCH_DEPENDENT = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul")
 class OnnxRuntime(Runtime):
     format = "ONNX"
 
-    def __init__(self, model: onnx.ModelProto, name: str, sha256: str, provider: str) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, name: str, sha256: str, provider: str, side_files: tuple[Path, ...] = ()
+    ) -> None:
         self.model, self.name, self.sha256, self.provider = model, name, sha256, provider
+        self.side_files = side_files
         self.recipe, self.bgr = stated_recipe(self.model)
         self.class_names = stated_classes(self.model)
         try:
@@ -37,6 +45,7 @@ class OnnxRuntime(Runtime):
             opset = next((entry.version for entry in self.model.opset_import if not entry.domain), 7)
             hint = f" It is of opset {opset}; export it again with opset 7 or later." if opset < 7 else ""
             raise InputError(f"onnxruntime cannot load {name}.{hint} It says: {cause(error)}") from error
+        self.exposed = with_steps_exposed(self.model)  # what searches run; the judge runs `model`
         self.runs_on = "cuda" if on_cuda(self.session) else "cpu"
         self.versions = {"onnxruntime": onnxruntime.__version__}
         self.input_name, self.dtype, declared = self._declared_input()
@@ -45,53 +54,62 @@ class OnnxRuntime(Runtime):
         self.batch = declared[0] if self.has_batch_axis else 1
 
     def input_form(self, hints: Hints) -> InputForm:
-        form = form_of_declared(self.dims, self.dtype, hints)
+        self.form = form = form_of_declared(self.dims, self.dtype, hints)
         count = self.batch or 1
         try:
             outputs = self._outputs(None, form.trial_inputs(count))
         except Exception as error:
             raise InputError(f"{self.name} does not run on a {form.shape} image: {cause(error)}") from error
         names = [output.name for output in self.session.get_outputs()]
-        self.output = choose_scores(dict(zip(names, outputs, strict=True)), count)
-        maker = onnx_graph.producers(self.model.graph.node).get(self.output)
-        tensor = maker.input[0] if maker is not None and maker.op_type == "ZipMap" else self.output
-        logits = onnx_graph.beneath_head(self.model.graph.node, tensor)
-        self.has_head = logits is not None
-        self.taps = [tensor, logits] if logits else [tensor]
+        self._choose_head(dict(zip(names, outputs, strict=True)), count, hints)
 
         trial = form.trial_inputs(3)
         # Dynamic quantisation takes its scales from the whole batch, so each image goes alone, as it does in use.
-        self.batch_dependent = any(node.op_type in _BATCH_DEPENDENT for node in self.model.graph.node)
+        self.batch_dependent = any(node.op_type in _BATCH_DEPENDENT for node in self.exposed.graph.node)
         if self.batch is None and (self.batch_dependent or not _runs(lambda: self._scores_by_row(trial))):
             self.batch = 1
         self.quick_is_batched = self.batch is None or (self.has_batch_axis and not self.batch_dependent)
-        self.confirm_quick(trial)
-        return form
+        self._choose_readout(hints.threshold)
+        self._confirm_any_batch(self.form.trial_inputs(3))
+        return self.form
 
-    def scores(self, inputs: np.ndarray) -> np.ndarray:
-        return in_batches(lambda batch: self._outputs([self.output], batch)[0], inputs, self.batch)
+    def outputs(self, inputs: np.ndarray, names: list[str]) -> list[np.ndarray]:
+        return self._in_batches(partial(self._outputs, names), inputs, self.batch)
 
-    def quick(self, inputs: np.ndarray, beneath: bool) -> np.ndarray:
-        beneath = beneath and self.has_head
-        if not beneath and (self.batch is None or not self.quick_is_batched):
+    def quick_scores(self, inputs: np.ndarray) -> np.ndarray:
+        if self._file_is_quickest:
             return self.scores(inputs)
-        tap = [self.taps[-1] if beneath else self.taps[0]]
-        fixed = None if self.quick_is_batched else self.batch
-        return in_batches(lambda batch: self._copy.run(tap, self._feed(batch))[0], inputs, fixed)
+        names = [self.scores_tensor]
+        return self._in_batches(lambda batch: self._copy.run(names, self._feed(batch)), inputs, None)[0]
 
-    def exact(self, inputs: np.ndarray) -> np.ndarray:
+    def logits(self, inputs: np.ndarray) -> np.ndarray:
+        if self.readout.names == [self.scores_tensor]:
+            return self.readout.of_rows([self.quick_scores(inputs)], np)
+        return self._logits_on(self._copy, inputs, None if self.quick_is_batched else self.batch)
+
+    def exact_logits(self, inputs: np.ndarray) -> np.ndarray:
         if not self.is_quantised:
-            return super().exact(inputs)
-        session = open_session(onnx_graph.reaching(self.model, self.taps, None), self.provider, exact_int8=True)
-        return in_batches(lambda batch: session.run(self.taps[-1:], self._feed(batch))[0], inputs, self.batch)
+            return self.logits(inputs)
+        session = open_session(self._ending_at(self.readout.names), self.provider, exact_int8=True)
+        return self._logits_on(session, inputs, self.batch)
 
     def confirm_quick(self, inputs: np.ndarray) -> None:
-        if self.batch is None or not self.quick_is_batched:
-            return
-        tolerance = 1e-2 if self.dtype == "float16" else 1e-3
-        if not _runs(lambda: same_scores(self.scores(inputs), self.quick(inputs, beneath=False), tolerance)):
-            self.quick_is_batched = False
-            self.__dict__.pop("_copy", None)
+        self._confirm_any_batch(inputs)
+        super().confirm_quick(inputs)
+
+    def tail(self, head: str) -> Tail | None:
+        tensor = self._scores_tensor(head)
+        if dataflow(self.exposed.graph, tensor).is_layer(tensor):
+            return None
+        # A free batch may yet prove to be fixed inside the graph.
+        for batch in [self.batch] if self.batch else [2, 1]:
+            with suppress(Exception):
+                return OnnxTail(self.exposed, tensor, batch, partial(self._values, self.form.trial_inputs(batch)))
+        return None
+
+    @cached_property
+    def scores_tensor(self) -> str:
+        return self._scores_tensor(self.head)
 
     def networks(self, device: Any) -> Iterator[Network]:
         from robeval.models.twin.networks import onnx_networks
@@ -99,14 +117,14 @@ class OnnxRuntime(Runtime):
         return onnx_networks(self, device)
 
     def layers(self) -> dict[str, list[str]]:
-        nodes = onnx_graph.needed_for(self.taps, self.model.graph.node)
+        nodes = onnx_graph.needed_for([self.scores_tensor], self.exposed.graph.node)
         pooling = [node.output[0] for node in nodes if node.op_type == "MaxPool"]
         pooling = [name for name in pooling if onnx_graph.DROP_MAX not in name]
         return {"pooling": pooling, "features": onnx_graph.feature_layers(nodes)}
 
     def tensor_named(self, name: str) -> str:
         """A layer goes by its output's name, or by its node's."""
-        nodes = self.model.graph.node
+        nodes = self.exposed.graph.node
         known = {node.name: node.output[0] for node in nodes} | {node.output[0]: node.output[0] for node in nodes}
         if not name or name not in known:
             usual = some([*self.layers()["pooling"], *self.layers()["features"]])
@@ -122,17 +140,16 @@ class OnnxRuntime(Runtime):
 
     @property
     def is_quantised(self) -> bool:
-        return any(node.op_type.startswith(_QUANTISING) for node in self.model.graph.node)
+        return any(node.op_type.startswith(_QUANTISING) for node in self.exposed.graph.node)
 
     def tap(self, layers: tuple[str, ...]) -> Callable[[np.ndarray], list[np.ndarray]]:
         """From inputs to each layer's values, flattened."""
-        session = open_session(onnx_graph.reaching(self.model, list(layers), None), self.provider)
-        return lambda inputs: outputs_in_batches(lambda batch: session.run(None, self._feed(batch)), inputs, self.batch)
+        session = open_session(self._ending_at(list(layers)), self.provider)
+        return lambda inputs: self._in_batches(lambda batch: session.run(None, self._feed(batch)), inputs, self.batch)
 
     def values_of(self, tensors: list[str], inputs: np.ndarray) -> list[np.ndarray]:
         """Unflattened, for the first input."""
-        session = open_session(onnx_graph.reaching(self.model, tensors, None), self.provider)
-        return session.run(None, self._feed(inputs[:1].repeat(self.batch or 1, axis=0)))
+        return self._values(inputs[:1].repeat(self.batch or 1, axis=0), tensors)
 
     def __getstate__(self) -> dict[str, Any]:
         """Sessions do not pickle, so a cluster's worker opens its own."""
@@ -143,8 +160,50 @@ class OnnxRuntime(Runtime):
 
     @cached_property
     def _copy(self) -> Any:
-        batch = self.batch if self.quick_is_batched else None
-        return open_session(onnx_graph.reaching(self.model, self.taps, batch), self.provider)
+        freed = self.batch if self.quick_is_batched else None
+        return open_session(self._ending_at([self.scores_tensor, *self.readout.names], freed), self.provider)
+
+    @property
+    def _file_is_quickest(self) -> bool:
+        return self.batch is None or not self.quick_is_batched
+
+    def _confirm_any_batch(self, inputs: np.ndarray) -> None:
+        def is_equal() -> bool:
+            tolerance = 1e-2 if self.dtype == "float16" else 1e-3
+            if not same_scores(self.scores(inputs), self.quick_scores(inputs), tolerance):
+                return False
+            if self.readout.names == [self.scores_tensor]:
+                return True
+            return same_scores(self._logits_on(self._copy, inputs, self.batch), self.logits(inputs), tolerance)
+
+        if not self._file_is_quickest and not _runs(is_equal):
+            self.quick_is_batched = False
+            vars(self).pop("_copy", None)
+
+    def _use(self, readout: Readout) -> None:
+        super()._use(readout)
+        vars(self).pop("_copy", None)
+
+    def _scores_tensor(self, head: str) -> str:
+        maker = onnx_graph.producers(self.exposed.graph.node).get(head)
+        return maker.input[0] if maker is not None and maker.op_type == "ZipMap" else head
+
+    def _ending_at(self, tensors: list[str], freed: int | None = None) -> onnx.ModelProto:
+        return onnx_graph.reaching(self.exposed, tensors, freed)
+
+    def _values(self, batch: np.ndarray, tensors: list[str]) -> list[np.ndarray]:
+        return open_session(self._ending_at(tensors), self.provider).run(tensors, self._feed(batch))
+
+    def _logits_on(self, session: Any, inputs: np.ndarray, fixed: int | None) -> np.ndarray:
+        def run(batch: np.ndarray) -> list[np.ndarray]:
+            return [self.readout.logits(session.run(self.readout.names, self._feed(batch)), len(batch), np)]
+
+        return self._in_batches(run, inputs, fixed)[0]
+
+    def _in_batches(
+        self, run: Callable[[np.ndarray], list[np.ndarray]], inputs: np.ndarray, fixed: int | None
+    ) -> list[np.ndarray]:
+        return in_batches(run, inputs, fixed, on_gpu=self.runs_on == "cuda")
 
     def _feed(self, batch: np.ndarray) -> dict[str, np.ndarray]:
         return {self.input_name: batch if self.has_batch_axis else batch[0]}
@@ -160,7 +219,7 @@ class OnnxRuntime(Runtime):
 
     def _scores_by_row(self, inputs: np.ndarray) -> bool:
         """A file may declare a free batch and still fix it in a Reshape."""
-        return self._outputs([self.output], inputs)[0].size == len(inputs) * self.scores(inputs[:1]).size
+        return self._outputs([self.head], inputs)[0].size == len(inputs) * self.scores(inputs[:1]).size
 
     def _declared_input(self) -> tuple[str, str, Dims]:
         inputs = onnx_graph.inputs_of(self.model.graph)

@@ -1,6 +1,8 @@
 """onnxruntime sessions that run where they say they do."""
 
 import os
+import sys
+from contextlib import redirect_stdout
 
 import onnx
 import onnxruntime as ort
@@ -23,7 +25,8 @@ def open_session(model: onnx.ModelProto, provider: str, exact_int8: bool = False
     options.add_session_config_entry("session.x64quantprecision", str(int(exact_int8)))
     providers: list[object] = [_CPU]
     if provider != "cpu" and _CUDA in ort.get_available_providers():
-        ort.preload_dlls()
+        with redirect_stdout(sys.stderr):  # it prints what it cannot load, which would spoil --json
+            ort.preload_dlls()
         providers.insert(0, (_CUDA, {"use_tf32": "0"}))  # TF32's short mantissa would change verdicts
     session = ort.InferenceSession(model.SerializeToString(), options, providers)
     session.disable_fallback()

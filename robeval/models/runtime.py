@@ -2,11 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from robeval.models.heads import Outputs, possible_heads, require_agreement
 from robeval.models.inputs import Hints, InputForm
+from robeval.models.scores import UNDECIDED, Decision, output_kind
+from robeval.models.tail.choice import choose_readout, is_ranking, readout_of_scores
+from robeval.models.tail.readout import Readout
+from robeval.models.tail.tail import Tail
+from robeval.spec.errors import InputError
 from robeval.spec.recipes import Recipe
 
 if TYPE_CHECKING:
@@ -30,32 +38,105 @@ class Runtime(ABC):
     class_names: list[str] | None = None
     recipe: Recipe | None = None  # from the file's metadata
     bgr: bool = False  # likewise; a file may state it without the rest
-    has_head: bool = False  # whether `quick` and the networks can give the logits beneath a softmax or sigmoid
+    side_files: tuple[Path, ...] = ()  # that hold its weights
     quick_is_batched: bool = False
+
+    # `input_form` works these out.
+    form: InputForm
+    batch: int | None  # where the file fixes it
+    output_names: list[str]
+    heads: list[str]  # the outputs that could be the scores; the first is used
+    classes: int
+    decision: Decision
+    readout: Readout
+
+    @property
+    def head(self) -> str:
+        return self.heads[0]
 
     @property
     def is_quantised(self) -> bool:
         return False
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether it computes so coarsely that a faithful twin drifts away from it, layer by layer."""
+        return self.is_quantised or self.form.dtype == "float16"
+
     @abstractmethod
     def input_form(self, hints: Hints) -> InputForm:
-        """Works out the input, and with it the scores and how to batch."""
+        """Works out the input, and with it the scores, the logits and how to batch."""
 
     @abstractmethod
+    def outputs(self, inputs: np.ndarray, names: list[str]) -> list[np.ndarray]:
+        """From the unmodified file, each as (N, values)."""
+
     def scores(self, inputs: np.ndarray) -> np.ndarray:
-        """From the unmodified file."""
+        return self.outputs(inputs, [self.head])[0]
 
     @abstractmethod
-    def quick(self, inputs: np.ndarray, beneath: bool) -> np.ndarray:
-        """The scores, or the logits beneath them, by the fastest way that is shown equal to the file."""
+    def quick_scores(self, inputs: np.ndarray) -> np.ndarray:
+        """By the fastest way that is shown equal to the file."""
+
+    @abstractmethod
+    def logits(self, inputs: np.ndarray) -> np.ndarray:
+        """For a search, and as quickly: from before any post-processing, as the readout gives them."""
+
+    def exact_logits(self, inputs: np.ndarray) -> np.ndarray:
+        """As the file defines them, even where this processor's kernels stray from that."""
+        return self.logits(inputs)
 
     @abstractmethod
     def networks(self, device: Any) -> Iterator[Network]:
-        """Differentiable candidates for `quick(beneath=True)`, fastest first."""
+        """Differentiable candidates for `logits`, fastest first."""
 
-    def exact(self, inputs: np.ndarray) -> np.ndarray:
-        """`quick(beneath=True)` as the file defines it, even where this processor's kernels stray from that."""
-        return self.quick(inputs, beneath=True)
+    @abstractmethod
+    def tail(self, head: str) -> Tail | None:
+        """None where a layer gives this output directly, or where the steps after the layers cannot be followed."""
 
-    def confirm_quick(self, inputs: np.ndarray) -> None:  # noqa: B027
+    def require_one_head(self, inputs: np.ndarray) -> None:
+        if len(self.heads) > 1:
+            with_noise = np.concatenate([inputs, self.form.trial_inputs(6)])
+            scores = dict(zip(self.heads, self.outputs(with_noise, self.heads), strict=True))
+            require_agreement(scores, self.decision.threshold)
+
+    def confirm_quick(self, inputs: np.ndarray) -> None:
         """Gives up any shortcut that differs from the file on these inputs."""
+        if self.readout.is_exact and self.readout.names != self._plain_readout.names and not self._reads_right(inputs):
+            self._use(self._plain_readout)
+
+    def _reads_right(self, inputs: np.ndarray) -> bool:
+        decisions, logits = self.decision.of(self.scores(inputs)), self.logits(inputs)
+        is_top = np.isclose(logits[np.arange(len(inputs)), decisions], logits.max(axis=1), 1e-3, 1e-2)
+        return bool((is_top | (decisions == UNDECIDED)).all())
+
+    def _choose_head(self, outputs: Outputs, batch: int, hints: Hints) -> None:
+        def gives_ranking(head: str, has_companion: bool) -> bool:
+            return (tail := self.tail(head)) is not None and is_ranking(tail, has_companion)
+
+        if self.class_names:
+            hints = hints._replace(classes=len(self.class_names))
+        self.output_names, self.heads = list(outputs), possible_heads(outputs, batch, hints, gives_ranking)
+
+    def _choose_readout(self, threshold: float | None) -> Tail | None:
+        try:
+            scores = self.scores((form := replace(self.form, takes_any_values=True)).trial_inputs(6))
+            self.form = form
+        except Exception:  # such as an assertion, or an index past the end of a look-up table
+            scores = self.scores(self.form.trial_inputs(6))
+        self.classes, self.decision = max(2, scores.shape[1]), Decision(output_kind(scores), threshold)
+        if threshold is not None and self.classes != 2:
+            raise InputError(f"--threshold is for models of two classes; {self.name} has {self.classes}.")
+        tail = self.tail(self.head)
+        self._use((tail and choose_readout(tail, self.decision)) or self._plain_readout)
+        return tail
+
+    @property
+    def _plain_readout(self) -> Readout:
+        return readout_of_scores(self._scores_tensor(self.head), self.decision)
+
+    def _scores_tensor(self, head: str) -> str:
+        return head
+
+    def _use(self, readout: Readout) -> None:
+        self.readout = readout

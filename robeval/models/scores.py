@@ -1,58 +1,62 @@
-"""Finds the class scores among a model's outputs, and reads them."""
+"""Reads a model's scores: what kind they are, and which class they stand for."""
 
-import re
+import math
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from robeval.spec import limits
-from robeval.spec.errors import InputError
-
-_SCORE_NAME = re.compile("logit|prob|score|softmax|pred|class", re.IGNORECASE)
-_BOX_NAME = re.compile("box|detection", re.IGNORECASE)
 TINY = 1e-37  # keeps the logarithm of a zero probability finite
+UNDECIDED = -1  # the prediction where the scores are not numbers
 
 
 class Output(StrEnum):
     LOGITS = "logits"
     LOG_PROBABILITIES = "log-probabilities"
     PROBABILITIES = "probabilities"
+    SCALED_PROBABILITIES = "scaled probabilities"
     SIGMOIDS = "independent sigmoids"
     ONE_LOGIT = "one logit"
     ONE_PROBABILITY = "one probability"
 
     @property
     def is_bounded(self) -> bool:
-        return self in (Output.PROBABILITIES, Output.SIGMOIDS, Output.ONE_PROBABILITY)
+        return self not in (Output.LOGITS, Output.LOG_PROBABILITIES, Output.ONE_LOGIT)
 
 
-def choose_scores(outputs: dict[str, np.ndarray], batch: int) -> str:
-    """The name of the output that holds one score a class."""
-    shapes = ", ".join(f"{name} {list(values.shape)}" for name, values in outputs.items())
-    if any(_BOX_NAME.search(name) for name in outputs):
-        raise InputError(f"The model is a detector (it gives {shapes}). robeval evaluates image classifiers.")
-    floats = {name: values for name, values in outputs.items() if values.dtype.kind == "f"}
-    floats = floats or {name: values for name, values in outputs.items() if values.dtype.itemsize == 1}  # quantised
-    widths = {name: values.size // batch for name, values in floats.items()}
-    rows = [name for name, width in widths.items() if width and width in (*floats[name].shape, 1)]
-    if not rows:
-        fault = "a map or a list, as a segmenter or a detector does" if floats else "only a label, without scores"
-        raise InputError(f"The model gives {fault}: {shapes}. robeval needs one score for each class.")
-    # Beside the scores there may be features, which are wider, or a lone confidence.
-    chosen = min(rows, key=lambda name: (widths[name] == 1, not _SCORE_NAME.search(name), widths[name]))
-    limits.require_within(widths[chosen], limits.CLASSES, "The model's class count")
-    return chosen
+class Decision(NamedTuple):
+    """The rule by which scores become a class."""
+
+    output: Output
+    threshold: float | None = None
+
+    @property
+    def log_odds(self) -> float:
+        return 0 if self.threshold is None else math.log(self.threshold / (1 - self.threshold))
+
+    def of(self, scores: np.ndarray) -> np.ndarray:
+        if self.threshold is not None:
+            own = self.output in (Output.PROBABILITIES, Output.ONE_PROBABILITY)
+            decisions = (scores if own else as_probabilities(scores, self.output))[:, -1] > self.threshold
+        elif scores.shape[1] == 1:
+            decisions = scores[:, 0] > (0.5 if self.output.is_bounded else 0)
+        else:
+            decisions = scores.argmax(axis=1)
+        return np.where(np.isfinite(scores.max(axis=1)), decisions, UNDECIDED)
 
 
 def output_kind(scores: np.ndarray) -> Output:
     """Judged on inputs of very different magnitudes, under which logits do not stay inside [0, 1]."""
     usable = scores[~np.isnan(scores).any(axis=1)].astype(np.float64)
-    bounded = bool(len(usable)) and usable.min() >= 0 and usable.max() <= 1 + 1e-3
+    is_positive = bool(len(usable)) and usable.min() >= 0
+    is_bounded = is_positive and usable.max() <= 1 + 1e-3
     if scores.shape[1] == 1:
-        return Output.ONE_PROBABILITY if bounded else Output.ONE_LOGIT
-    if bounded:
-        return Output.PROBABILITIES if np.allclose(usable.sum(axis=1), 1, atol=0.03) else Output.SIGMOIDS
+        return Output.ONE_PROBABILITY if is_bounded else Output.ONE_LOGIT
+    sums = usable.sum(axis=1)
+    if is_bounded:
+        return Output.PROBABILITIES if np.allclose(sums, 1, atol=0.03) else Output.SIGMOIDS
+    if is_positive and any(np.allclose(sums, scale, rtol=0.03) for scale in (100, 255, 1000)):
+        return Output.SCALED_PROBABILITIES
     normalised = len(usable) and np.allclose(np.logaddexp.reduce(usable, axis=1), 0, atol=0.01)
     return Output.LOG_PROBABILITIES if normalised else Output.LOGITS
 

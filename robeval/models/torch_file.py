@@ -8,10 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch.export.passes import move_to_device_pass
 from torch.jit._serialization import load as load_torchscript  # torch.jit.load is gone from torch 2.16; this is not
+from torch.utils._pytree import tree_leaves
 
-from robeval.models.loading import file_hash
+from robeval.models.tail.of_torch import Recorder, plain
 from robeval.models.torch_screen import screen
 from robeval.spec.errors import InputError, cause
 
@@ -43,7 +46,7 @@ def load_module(source: Source, device: Any = "cpu") -> torch.nn.Module:
             if source.kind == "torchscript":
                 module = load_torchscript(io.BytesIO(source.content), map_location=device)
             elif source.kind == "pt2":
-                module = torch.export.load(io.BytesIO(source.content)).module().to(device)
+                module = move_to_device_pass(torch.export.load(io.BytesIO(source.content)), device).module()
             else:
                 module = copy.deepcopy(source.content).to(device)
     except Exception as error:
@@ -55,14 +58,27 @@ def load_module(source: Source, device: Any = "cpu") -> torch.nn.Module:
     return module
 
 
-def content_hash(model: Any, module: torch.nn.Module) -> str:
-    if isinstance(model, str | Path):
-        return file_hash(Path(model))
+def module_hash(module: torch.nn.Module, inputs: torch.Tensor) -> str:
+    """A module has no file. Its weights, its plain attributes and the calls that it makes on `inputs` identify it."""
+    with torch.no_grad(), torch.jit.optimized_execution(False), Recorder(len(inputs)) as recorder:
+        module(inputs)
+    made = {id(result) for call in recorder.calls for result in call.results}
+    attributes = [{key: value for key, value in vars(part).items() if key[0] != "_"} for part in module.modules()]
+    calls = [(str(call.function), call.arguments) for call in recorder.calls]
     digest = hashlib.sha256(repr(module).encode())
-    for value in module.state_dict().values():
-        plain = isinstance(value, torch.Tensor) and not value.is_quantized
-        digest.update(value.double().numpy().tobytes() if plain else repr(value).encode())
+    for value in tree_leaves([module.state_dict(), attributes, calls]):
+        if id(value) not in made:
+            digest.update(_identity(value))
     return digest.hexdigest()
+
+
+def _identity(value: Any) -> bytes:
+    """Nothing for an object whose text would hold its address."""
+    if isinstance(value, torch.Tensor):
+        return plain(value.detach()).reshape(-1).contiguous().view(torch.uint8).numpy().tobytes()
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    return repr(value).encode() if isinstance(value, int | float | str | np.generic | torch.dtype) else b""
 
 
 def example_input(module: Any) -> torch.Tensor | None:

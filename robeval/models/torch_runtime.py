@@ -1,5 +1,6 @@
 """A TorchScript file, a `.pt2` file or a module, on torch."""
 
+import hashlib
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,13 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from robeval.models.batches import in_batches, same_scores
 from robeval.models.inputs import Hints, InputForm, form_of_declared
 from robeval.models.runtime import Network, Runtime
-from robeval.models.scores import Output, choose_scores, output_kind
-from robeval.models.torch_file import checked_source, content_hash, example_input, load_module
+from robeval.models.tail.of_torch import Place, Tapper, TorchTail, plain
+from robeval.models.tail.tail import Tail
+from robeval.models.torch_file import checked_source, example_input, load_module, module_hash
 from robeval.spec.errors import InputError, cause
 from robeval.spec.images import Shape
 
@@ -34,45 +35,77 @@ class TorchRuntime(Runtime):
         self.format = _FORMATS[kind]
         self.versions = {"torch": str(torch.__version__)}
         self.name = self.source.name
-        self.sha256 = content_hash(model, self.module)
+        if kind != "module":
+            self.sha256 = hashlib.sha256(self.source.content).hexdigest()
 
     def input_form(self, hints: Hints) -> InputForm:
         form, count, outputs = self._find_form(hints)
-        self.form = form
-        self.output = choose_scores(outputs, count)
-        self.batch: int | None = count
+        self.form, self.batch = form, count
+        self._choose_head(outputs, count, hints)
         with suppress(Exception):  # a trace may have fixed the batch
-            if self._outputs(form.trial_inputs(3))[self.output].size == 3 * outputs[self.output].size // count:
+            if self._outputs(form.trial_inputs(3))[self.head].size == 3 * outputs[self.head].size // count:
                 self.batch = None
-        trial = form.trial_inputs(self.batch or 6)
-        if output_kind(self.scores(trial)) not in (Output.LOGITS, Output.ONE_LOGIT, Output.LOG_PROBABILITIES):
-            self.has_head = _HeadTap().finds_head(partial(self._forward, self.module), torch.from_numpy(trial))
-        return form
+        tail = self._choose_readout(hints.threshold)
+        self._places: list[Place] = []
+        if isinstance(tail, TorchTail) and self.readout.names != [self.head]:
+            self._places = [tail.places[name] for name in self.readout.names]
+        if self.source.kind == "module":
+            self.sha256 = module_hash(self.module, torch.tensor(form.trial_inputs(count)))
+        return self.form
 
-    def scores(self, inputs: np.ndarray) -> np.ndarray:
-        return self._own(inputs, beneath=False)
+    def outputs(self, inputs: np.ndarray, names: list[str]) -> list[np.ndarray]:
+        def run(batch: np.ndarray) -> list[np.ndarray]:
+            outputs = self._outputs(batch)
+            return [outputs[name] for name in names]
 
-    def quick(self, inputs: np.ndarray, beneath: bool) -> np.ndarray:
-        return self._copy.quick(inputs, beneath) if self._copy else self._own(inputs, beneath)
+        return in_batches(run, inputs, self.batch)
+
+    def quick_scores(self, inputs: np.ndarray) -> np.ndarray:
+        return self._copy.quick_scores(inputs) if self._copy else self.scores(inputs)
+
+    def logits(self, inputs: np.ndarray) -> np.ndarray:
+        if self._copy:
+            return self._copy.logits(inputs)
+        with torch.no_grad():
+            return in_batches(
+                lambda batch: [self._logits(self.module, torch.tensor(batch)).numpy()], inputs, self.batch
+            )[0]
 
     def confirm_quick(self, inputs: np.ndarray) -> None:
         """onnxruntime runs a network up to several times as fast. A module's trace could miss a branch of its code."""
-        if self.source.kind != "torchscript" or len(self.source.content) > _LARGEST_COPIED:
+        super().confirm_quick(inputs)
+        if (
+            self.source.kind != "torchscript"
+            or len(self.source.content) > _LARGEST_COPIED
+            or not (copy := self._as_onnx())
+        ):
             return
-        from robeval.models.conversion import converted
-
-        with suppress(InputError):
-            copy = converted(self, self.form)
-            copy.confirm_quick(inputs)
-            is_equal = all(same_scores(self._own(inputs, tap), copy.quick(inputs, tap)) for tap in (False, True))
-            if is_equal and copy.quick_is_batched and not copy.is_quantised:
-                self._copy, self.quick_is_batched = copy, True
+        copy.confirm_quick(inputs)
+        own, copied = (
+            logits - logits.max(axis=1, keepdims=True) for logits in (self.logits(inputs), copy.logits(inputs))
+        )
+        is_equal = same_scores(self.scores(inputs), copy.quick_scores(inputs)) and same_scores(own, copied)
+        if is_equal and copy.quick_is_batched and not copy.is_quantised:
+            self._copy, self.quick_is_batched = copy, True
 
     def networks(self, device: Any) -> Iterator[Network]:
         from robeval.models.twin.networks import torch_networks
 
         module = self.module if device.type == "cpu" else load_module(self.source, device)
-        return torch_networks(partial(self._logits, module), self.batch)
+        yield from torch_networks(partial(self._logits, module), self.batch)
+        # A cast to bytes, `detach` or int8 kernels stop torch's gradients, but not those of the same steps in ONNX.
+        if copy := self._as_onnx():
+            yield from copy.networks(device)
+
+    def tail(self, head: str) -> Tail | None:
+        with suppress(Exception):  # whatever a torch model raises
+            trial = torch.tensor(self.form.trial_inputs(self.batch or 2))
+            return TorchTail(lambda inputs: _call(self.module, inputs)[head], trial)
+        return None
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.form.dtype == "float16" or "quantized" in str(getattr(self.module, "inlined_graph", self.module))
 
     def __getstate__(self) -> dict[str, Any]:
         """TorchScript does not pickle, so a cluster's worker loads it again."""
@@ -81,20 +114,21 @@ class TorchRuntime(Runtime):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, module=load_module(state["source"]))
 
-    def _own(self, inputs: np.ndarray, beneath: bool) -> np.ndarray:
-        forward = partial(self._logits if beneath else self._forward, self.module)
-        with torch.no_grad():
-            return in_batches(lambda batch: forward(torch.tensor(batch)).float().numpy(), inputs, self.batch)
+    def _as_onnx(self) -> Runtime | None:
+        from robeval.models.conversion import converted
 
-    def _forward(self, module: torch.nn.Module, inputs: Tensor) -> Tensor:
-        return _call(module, inputs)[self.output]
+        with suppress(InputError):
+            return converted(self, self.form)
+        return None
 
     def _logits(self, module: torch.nn.Module, inputs: Tensor) -> Tensor:
-        if not self.has_head:
-            return self._forward(module, inputs)
-        with _HeadTap() as tap:
-            self._forward(module, inputs)
-        return tap.logits
+        if self.readout.names == [self.head]:
+            return self.readout.logits([_call(module, inputs)[self.head]], len(inputs), torch)
+        with Tapper(len(inputs), self._places) as tapper:
+            scores = _call(module, inputs)[self.head]
+        if len(tapper.found) < len(self._places):  # the model's code took another branch
+            return self._plain_readout.logits([scores], len(inputs), torch)
+        return self.readout.logits([tapper.found[place] for place in self._places], len(inputs), torch)
 
     def _outputs(self, inputs: np.ndarray) -> dict[str, np.ndarray]:
         with torch.no_grad():
@@ -156,25 +190,8 @@ def _call(module: torch.nn.Module, inputs: Tensor) -> dict[str, Tensor]:
 
 def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
     if isinstance(value, Tensor):
-        yield name, value.dequantize() if value.is_quantized else value
+        yield name, plain(value)
     elif isinstance(value, Mapping | tuple | list):
         named = value._asdict() if hasattr(value, "_asdict") else value
         for key, part in named.items() if isinstance(named, Mapping) else enumerate(named):
             yield from _tensors(f"{name}.{key}", part)
-
-
-class _HeadTap(TorchDispatchMode):
-    """Keeps the input of the last softmax or sigmoid. Loaded TorchScript takes no hooks, but it does dispatch."""
-
-    logits = result = torch.empty(0)
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func.overloadpacket.__name__ in ("_softmax", "softmax", "sigmoid"):
-            self.logits, self.result = args[0], result
-        return result
-
-    def finds_head(self, forward: Network, inputs: Tensor) -> bool:
-        with self, torch.no_grad():
-            scores = forward(inputs).flatten()
-        return self.result.numel() == len(scores) and torch.allclose(self.result.flatten(), scores, equal_nan=True)

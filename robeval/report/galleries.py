@@ -32,7 +32,7 @@ def gallery(run: Run, threat: Threat) -> Figure | None:
         marked = np.argwhere(change.any(axis=2) & is_sparse)
         centre = width / 2 + _COLUMN * (column - (len(shown) - 1) / 2)
         _tile(axes, centre, 0, clean, shortened(run.classes[label], 16), marked[:0])
-        _tile(axes, centre, 1, changed, f"→ {shortened(run.classes[answer], 14)}", marked, RED)
+        _tile(axes, centre, 1, changed, f"→ {shortened([*run.classes, 'not a number'][answer], 14)}", marked, RED)
         _tile(axes, centre, 2, 0.5 + gain * change, "difference" + f" × {gain:.0f}" * (not is_sparse), marked)
     axes.set(xlim=(0, width), ylim=(height, 0))
     return figure

@@ -1,34 +1,20 @@
 """Writes the tables, the plots and the page of a run or a comparison."""
 
-import base64
-import json
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from robeval.report import attack_plots, feature_plots, galleries, sweep_plots, wording
+from robeval.report import attack_plots, feature_plots, galleries, sweep_plots
+from robeval.report.pages import write_page, write_run_page
 from robeval.report.style import as_png, plotting
-from robeval.runs import views
-from robeval.runs.commands import command_line
 from robeval.runs.comparison import Comparison
 from robeval.runs.files import write_atomically
-from robeval.runs.gate import VERDICT
 from robeval.runs.metrics import Metric
 from robeval.runs.run import Run
-from robeval.spec.recipes import Recipe
-from robeval.spec.text import printable
 
 _GALLERIES = 6
-_PAGES = jinja2.Environment(
-    loader=jinja2.PackageLoader("robeval.report"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
 
 def write_run(run: Run) -> None:
@@ -43,17 +29,7 @@ def write_run(run: Run) -> None:
             figures |= {"paths": sweep_plots.worst_paths(run), "area-map": sweep_plots.area_map(run)}
         figures["features"] = feature_plots.feature_maps({run.record["model"]["name"]: run})
         plots = _write_plots(run.folder, figures, run)
-    verdict = run.folder / VERDICT
-    _write_page(
-        run.folder,
-        "run.html",
-        run=run,
-        plots=plots,
-        wording=wording,
-        verdict=json.loads(verdict.read_text(encoding="utf-8")) if verdict.exists() else None,
-        command=command_line(run.record),
-        recipe=Recipe.from_json(run.record["preprocessing"]).flags(),
-    )
+    write_run_page(run, plots)
 
 
 def write_comparison(compared: Comparison) -> None:
@@ -68,7 +44,7 @@ def write_comparison(compared: Comparison) -> None:
             curves = {name: (run, threats) for name, run in compared.runs.items()}
             figures["accuracy"] = attack_plots.accuracy_against_budget(curves)
         plots = _write_plots(compared.folder, figures, reference)
-    _write_page(compared.folder, "comparison.html", compared=compared, plots=plots)
+    write_page(compared.folder, "comparison.html", plots, compared=compared)
 
 
 def _write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
@@ -85,17 +61,11 @@ def _inert(text: Any) -> Any:
     return f"'{text}" if isinstance(text, str) and text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def _write_plots(folder: Path, figures: dict[str, Figure | None], run: Run) -> dict[str, str]:
-    """Returns each as a data URL, so that the page is one file."""
-    plots = {}
-    for name, figure in figures.items():
-        if figure is not None:
-            if run.record["demonstration"]:
-                figure.supxlabel("Demonstration on robeval's sample images", fontsize=8, color="grey")
-            write_atomically(folder / "plots" / f"{name}.png", content := as_png(figure))
-            plots[name] = "data:image/png;base64," + base64.b64encode(content).decode()
-    return plots
-
-
-def _write_page(folder: Path, template: str, **context: Any) -> None:
-    write_atomically(folder / "report.html", printable(_PAGES.get_template(template).render(views=views, **context)))
+def _write_plots(folder: Path, figures: dict[str, Figure | None], run: Run) -> list[str]:
+    """Returns the names of those that there are."""
+    drawn = {name: figure for name, figure in figures.items() if figure is not None}
+    for name, figure in drawn.items():
+        if run.record["demonstration"]:
+            figure.supxlabel("Demonstration on robeval's sample images", fontsize=8, color="grey")
+        write_atomically(folder / "plots" / f"{name}.png", as_png(figure))
+    return list(drawn)

@@ -9,8 +9,8 @@ import numpy as np
 
 from robeval.runs.files import write_atomically
 from robeval.runs.metrics import Metric, Outcomes
+from robeval.runs.records import SCHEMA
 from robeval.runs.run import Run
-from robeval.runs.store import SCHEMA
 from robeval.spec.errors import InputError
 from robeval.spec.plan import Plan
 
@@ -23,11 +23,12 @@ class Baseline:
     data: str  # the hash of the images and labels
     plan: Plan
     outcomes: Outcomes
+    search_version: int
 
     @classmethod
     def of(cls, run: Run) -> "Baseline":
         model = {key: run.record["model"][key] for key in ("name", "sha256")}
-        return cls(model, run.record["data"]["sha256"], run.plan, run.outcomes)
+        return cls(model, run.record["data"]["sha256"], run.plan, run.outcomes, run.record["search_version"])
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
@@ -41,7 +42,8 @@ class Baseline:
             if any(len(values) != len(labels) for values in (predictions, *held.values())):
                 raise ValueError("lengths")
             outcomes = Outcomes(stored["classes"], labels, predictions, held, pairs)
-            return cls(stored["model"], stored["data"], Plan.from_json(stored["plan"]), outcomes)
+            plan, search_version = Plan.from_json(stored["plan"]), int(stored.get("search_version", 1))
+            return cls(stored["model"], stored["data"], plan, outcomes, search_version)
         except OSError as error:
             raise InputError(f"Cannot read the baseline {path}: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -56,6 +58,7 @@ class Baseline:
             "model": self.model,
             "data": self.data,
             "plan": self.plan.to_json(),
+            "search_version": self.search_version,
             "classes": outcomes.classes,
             "labels": outcomes.labels.tolist(),
             "predictions": outcomes.predictions.tolist(),

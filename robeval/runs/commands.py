@@ -24,6 +24,7 @@ def recorded_settings(record: dict[str, Any], relative_to: Path = Path()) -> dic
         "classes": record["classes"] if record["classes_stated"] else None,
         "size": "{}x{}".format(*model["shape"][1:]) if record["geometry_stated"] else None,
         "layout": model["layout"] if record["geometry_stated"] else None,
+        "head": model["head"] if len(model["outputs"]) > 1 else None,
         "threshold": model["threshold"],
         **{norm: [threat.spelling for threat in plan.threats if threat.norm == norm] for norm in NORMS},
         "method": [str(method) for method in plan.methods] or ["auto"],

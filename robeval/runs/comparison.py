@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robeval.runs.metrics import Metric
+from robeval.runs.records import COMPARISON, SCHEMA, read_record
 from robeval.runs.run import Run
 from robeval.runs.statistics import Estimate
-from robeval.runs.store import SCHEMA, read_record
 
 if TYPE_CHECKING:
     import pandas as pd
-
-COMPARISON = "comparison.json"
 
 
 class Comparison:

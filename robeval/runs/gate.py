@@ -39,6 +39,8 @@ class Verdict:
     confident: bool = False
     baseline: Baseline | None = None
     saved_baseline: Path | None = None
+    unchecked: tuple[Threshold, ...] = ()  # drops, while there is no baseline to drop from
+    notes: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -46,22 +48,25 @@ class Verdict:
 
     @property
     def status(self) -> str:
-        return self.run.status
+        return "complete"  # a run that the gate cannot trust gets no verdict
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
-        return "\n".join([*(f"{row.name}: {row.measured}, needs {row.required}" for row in self.rows), self.last_line])
+        return "\n".join(
+            [*(f"{row.name}: {row.measured}, needs {row.required}" for row in self.rows), *self.notes, self.last_line]
+        )
 
     @property
     def last_line(self) -> str:
         if not self.rows:
-            return "No thresholds were given, so nothing was gated."
+            return "Nothing was gated."
         failed = sum(not row.passed for row in self.rows)
         if failed:
             return f"Gate failed: {failed} of {len(self.rows)} thresholds not met."
-        return f"Gate passed: {len(self.rows)} of {len(self.rows)} thresholds met."
+        unchecked = f", {len(self.unchecked)} not checked" if self.unchecked else ""
+        return f"Gate passed: {len(self.rows)} of {len(self.rows) + len(self.unchecked)} thresholds met{unchecked}."
 
     @property
     def examples_command(self) -> str:
@@ -70,10 +75,13 @@ class Verdict:
 
     def to_json(self) -> dict[str, Any]:
         return self.run.to_json() | {
+            "status": self.status,
             "passed": self.passed,
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
             "confident": self.confident,
             "thresholds": [row._asdict() for row in self.rows],
+            "unchecked": [str(threshold) for threshold in self.unchecked],
+            "notes": list(self.notes),
             "hashes": {key: self.run.record[key]["sha256"] for key in ("model", "data")},
             "baseline": self.baseline and {"model": self.baseline.model, "metrics": self._changes(self.baseline)},
         }
@@ -87,12 +95,23 @@ class Verdict:
         return changes
 
 
-def verdict_rows(run: Run, thresholds: list[Threshold], baseline: Baseline | None, confident: bool) -> list[Row]:
-    require_trusted(run)
-    require_measured(run.record, thresholds, baseline)
+def verdict_on(
+    run: Run, gated: list[Threshold], unchecked: list[Threshold], baseline: Baseline | None, confident: bool
+) -> Verdict:
+    require_trusted(run, [*gated, *unchecked])
+    require_measured(run.record, gated, baseline)
     if baseline and not np.array_equal(baseline.outcomes.labels, run.outcomes.labels):
         raise InputError("The baseline has its classes in another order than this run. Save a new baseline.")
-    return [_row(run, threshold, baseline, confident) for threshold in thresholds]
+    rows = [_row(run, threshold, baseline, confident) for threshold in gated]
+
+    notes = [f"Not checked, as there is no baseline yet: {', '.join(map(str, unchecked))}."] if unchecked else []
+    has_dropped = any(t.kind == "max-drop" and t.attack and not row.passed for t, row in zip(gated, rows, strict=True))
+    if baseline and has_dropped and baseline.search_version < run.record["search_version"]:
+        notes.append(
+            "The baseline was measured with an older search, so the drop may come from today's stronger search and not "
+            "from the model. To tell, save the baseline again from the baseline's own model."
+        )
+    return Verdict(run, rows, confident, baseline, unchecked=tuple(unchecked), notes=tuple(notes))
 
 
 def _row(run: Run, threshold: Threshold, baseline: Baseline | None, confident: bool) -> Row:

@@ -33,7 +33,7 @@ class Inspection:
         return {
             "Model": f"{model['name']} ({model['format']})",
             "Input": model["input"],
-            "Output": model["output"] + threshold,
+            "Output": f"{model['head']}: {model['output']}{threshold}",
             "Classes": f"{len(self.record['classes']):,}: {some(self.record['classes'], 12)}",
             "Preprocessing": f"{Recipe.from_json(preprocessing).flags()} ({preprocessing['origin']})",
             "Accuracy": accuracy,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robeval.runs import statistics
+from robeval.runs.class_means import class_mean
 from robeval.runs.files import Table
 from robeval.runs.statistics import Estimate
 from robeval.spec.errors import InputError, suggest
@@ -89,12 +90,7 @@ class Outcomes:
             return None
         if (flags := self.flags(metric, of_class)) is not None:
             return statistics.proportion(flags[chosen])
-        estimate = statistics.from_resamples(*self._resampled(metric, of_class), int(chosen.sum()))
-        if metric.base in INTERFERENCE:
-            return estimate
-        # Resampling sees no doubt in a perfect score, however few the images.
-        low, high = statistics.wilson(min(estimate.value, 1), estimate.total)
-        return estimate._replace(low=min(low, estimate.low), high=max(high, estimate.high))
+        return _resampled([self], metric, of_class, chosen)
 
     def change_from(self, before: "Outcomes", metric: Metric, of_class: int | None = None) -> Estimate | None:
         """Paired on the same images."""
@@ -104,8 +100,7 @@ class Outcomes:
         old_flags, flags = before.flags(metric, of_class), self.flags(metric, of_class)
         if flags is not None and old_flags is not None:
             return statistics.paired_proportions(old_flags[chosen], flags[chosen])
-        (old, old_resamples), (new, resamples) = (side._resampled(metric, of_class) for side in (before, self))
-        return statistics.from_resamples(new - old, resamples - old_resamples, int(chosen.sum()))
+        return _resampled([before, self], metric, of_class, chosen)
 
     def flags(self, metric: Metric, of_class: int | None = None) -> np.ndarray | None:
         """Which images count, for a metric that is a share of images."""
@@ -120,29 +115,20 @@ class Outcomes:
         labels = self.labels[None] if pairs is None else self.labels[[pairs["first"], pairs["second"]]]
         return np.ones(labels.shape[1], bool) if of_class is None else (labels == of_class).any(axis=0)
 
-    def _resampled(self, metric: Metric, of_class: int | None) -> tuple[float, np.ndarray]:
-        if self.pairs is not None and metric.base in INTERFERENCE:
-            chosen = self._chosen(metric, of_class)
-            values, first, second = (self.pairs[key][chosen] for key in (str(metric.base), "first", "second"))
-            resamples = [np.average(values, weights=weights) for weights in statistics.pair_weights(first, second)]
-            return values.mean(), np.array(resamples)
-        count = len(self.labels)
-        resamples = [self._class_mean(metric, of_class, weights) for weights in statistics.image_weights(count)]
-        return self._class_mean(metric, of_class, np.ones(count)), np.array(resamples)
-
-    def _class_mean(self, metric: Metric, of_class: int | None, weights: np.ndarray) -> float:
-        """Recall over the classes in the labels, or F1 over those in the labels or the predictions."""
-        right, actual, predicted = self.class_counts(weights)
-        hits, totals = (2 * right, actual + predicted) if metric.base == "macro_f1" else (right, actual)
-        counted = totals > 0 if of_class is None else [of_class]
-        return float((hits[counted] / totals[counted]).mean())
-
-    def class_counts(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def class_counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each class: the images that it got right, that it has, and that it was predicted for."""
         assert self.predictions is not None
-        count, decided = len(self.classes), self.predictions >= 0
-        return (
-            np.bincount(self.labels, weights * (self.predictions == self.labels), count),
-            np.bincount(self.labels, weights, count),
-            np.bincount(self.predictions[decided], weights[decided], count),
-        )
+        right, decided = self.labels[self.predictions == self.labels], self.predictions[self.predictions >= 0]
+        count = len(self.classes)
+        return np.bincount(right, None, count), np.bincount(self.labels, None, count), np.bincount(decided, None, count)
+
+
+def _resampled(sides: list[Outcomes], metric: Metric, of_class: int | None, chosen: np.ndarray) -> Estimate:
+    """Of one run, or the second less the first."""
+    if metric.base not in INTERFERENCE:
+        predictions = [side.predictions for side in sides if side.predictions is not None]
+        return class_mean(sides[0].labels, predictions, metric.base == "macro_f1", of_class)
+    pairs = [{column: values[chosen] for column, values in (side.pairs or {}).items()} for side in sides]
+    *before, values = (table[str(metric.base)] for table in pairs)
+    extremes = -metric.full_scale * len(before), metric.full_scale
+    return statistics.mean_over_pairs(values - sum(before), pairs[0]["first"], pairs[0]["second"], extremes)

@@ -18,7 +18,7 @@ _ORIGINS = {
     "guessed": "Guessed without labels. Check it against your training code.",
     "assumed": "Assumed, for want of data. Check it against your training code.",
 }
-_SUBJECT_KEYS = ("model", "data", "labels", "split", "classes", "size", "layout", "threshold")
+_SUBJECT_KEYS = ("model", "data", "labels", "split", "classes", "size", "layout", "head", "threshold")
 
 
 def settings_text(record: dict[str, Any], folder: Path, findings: dict[str, str]) -> str:

@@ -1,11 +1,13 @@
 """What the gate refuses to judge, so that it never passes by accident."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from robeval.runs.baseline import Baseline, differences
 from robeval.runs.metrics import INTERFERENCE, WORST
 from robeval.runs.run import Run
 from robeval.runs.thresholds import Threshold
+from robeval.runs.weak_searches import WEAK_SEARCH, weak_searches
 from robeval.spec.classes import class_index
 from robeval.spec.errors import InputError, UntrustworthyError, some
 from robeval.spec.plan import Plan
@@ -31,8 +33,8 @@ def require_meaningful(record: dict[str, Any], accept_inferred: bool = False) ->
 
 def require_measured(record: dict[str, Any], thresholds: list[Threshold], baseline: Baseline | None) -> None:
     plan = Plan.from_json(record["plan"])
-    if baseline and (different := differences(baseline.data, baseline.plan, record)):
-        raise InputError(f"The baseline has other {' and '.join(different)} than this run. Save a new baseline.")
+    if baseline:
+        _require_comparable(record, baseline)
     for threshold in thresholds:
         metric = threshold.metric
         if metric.of_class not in (None, WORST):
@@ -53,8 +55,30 @@ def require_measured(record: dict[str, Any], thresholds: list[Threshold], baseli
             raise InputError(f"{metric} was not measured in the baseline. Save a new baseline.")
 
 
-def require_trusted(run: Run, accept_inferred: bool = False) -> None:
+def _require_comparable(record: dict[str, Any], baseline: Baseline) -> None:
+    plan = Plan.from_json(record["plan"])
+    if plan.attacks and plan.seed != baseline.plan.seed:
+        raise InputError(
+            f"The baseline was measured with --seed {baseline.plan.seed} and this run with {plan.seed}, so the same "
+            "model would differ from itself by luck. Use the baseline's seed, or save a new baseline."
+        )
+    if different := differences(baseline.data, baseline.plan, record):
+        is_sampled = "data" in different and record["data"]["limit"] and baseline.search_version < 2
+        hint = " Since robeval 0.2, --limit draws another sample from classes of unequal size." if is_sampled else ""
+        raise InputError(f"The baseline has other {' and '.join(different)} than this run.{hint} Save a new baseline.")
+    if plan.attacks and record["search_version"] < baseline.search_version:
+        raise InputError(
+            "This run's search is older, and weaker, than the baseline's. Upgrade robeval and measure again."
+        )
+
+
+def require_trusted(run: Run, thresholds: Sequence[Threshold] = (), accept_inferred: bool = False) -> None:
+    """Thresholds that all name their method ask for that method's figure, however weak."""
     run.require_complete()
     require_meaningful(run.record, accept_inferred)
-    if serious := [check for check in run.checks if check.is_serious]:
+    serious = [check for check in run.checks if check.is_serious and check.name != WEAK_SEARCH]
+    named = {threshold.attack[1] for threshold in thresholds if threshold.attack and threshold.metric.method}
+    unnamed = {threshold.attack[1] for threshold in thresholds if threshold.attack and not threshold.metric.method}
+    serious += weak_searches(run, among=unnamed if named else run.plan.threats)
+    if serious:
         raise UntrustworthyError(f"{run.folder} cannot be trusted. {serious[0].cause} {serious[0].remedy}")

@@ -9,8 +9,8 @@ import numpy as np
 
 from robeval.runs.files import Table, join_shards, read_shard
 from robeval.runs.metrics import INTERFERENCE, Metric, Outcomes
+from robeval.runs.records import SCHEMA, read_record
 from robeval.runs.statistics import Estimate
-from robeval.runs.store import SCHEMA, read_record
 from robeval.spec.checks import Check
 from robeval.spec.errors import UntrustworthyError
 from robeval.spec.methods import Method

@@ -1,6 +1,5 @@
 """Writes a run folder, and takes it up again after an interruption."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,23 +13,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from robeval.runs.files import PARTIAL, Shard, read_shard, write_atomically, write_image, write_json, write_shard
+from robeval.runs.records import RECORD, read_record
 from robeval.spec.errors import InputError
 
-SCHEMA = 1
-RECORD = "run.json"
 DEFAULT_PARENT = Path("robeval-runs")
 _HOUSEKEEPING = {".lock", ".gitignore", ".DS_Store"}
-
-
-def read_record(folder: Path, name: str = RECORD) -> dict[str, Any]:
-    try:
-        record = json.loads((folder / name).read_text(encoding="utf-8"))
-        schema = record["schema"]
-    except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(f"{folder} is not a robeval run: it has no readable {name}.") from None
-    if schema != SCHEMA:
-        raise InputError(f"{folder} has schema {schema}, and this robeval reads {SCHEMA}. Upgrade robeval.")
-    return record
 
 
 def earlier_record(folder: Path | None, name: str = RECORD) -> dict[str, Any] | None:

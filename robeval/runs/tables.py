@@ -44,7 +44,7 @@ def _classes(run: "Run") -> pd.DataFrame:
     present, sizes = np.unique(outcomes.labels, return_counts=True)
     table = pd.DataFrame({"label": present, "class": _names(run, present), "images": sizes})
     if run.is_labelled:
-        right, actual, predicted = (counts[present] for counts in outcomes.class_counts(np.ones(sizes.sum())))
+        right, actual, predicted = (counts[present] for counts in outcomes.class_counts())
         others = pd.Series(sizes.sum() - actual).replace(0, np.nan)
         table["sensitivity"], table["specificity"] = right / actual, 1 - (predicted - right) / others
         table["f1"] = 2 * right / (actual + predicted)

@@ -47,7 +47,22 @@ class Threshold:
         return (self.metric.method or Method("auto"), base) if isinstance(base, Threat) else None
 
 
-def thresholds_of(settings: Settings) -> list[Threshold]:
-    tables = {"min": settings.min, "max": settings.max, "max-drop": settings.max_drop}
-    parsed = [Threshold.parse(kind, name, text) for kind, table in tables.items() for name, text in table.items()]
-    return list({(threshold.kind, threshold.metric): threshold for threshold in parsed}.values())
+def thresholds_of(settings: Settings, flags: Settings) -> list[Threshold]:
+    """`settings` holds the flags' thresholds and the file's. A flag overrides the file, however either spells it."""
+    thresholds: list[Threshold] = []
+    for kind, key in (("min", "min"), ("max", "max"), ("max-drop", "max_drop")):
+        typed = getattr(flags, key)
+        stored = {name: text for name, text in getattr(settings, key).items() if name not in typed}
+        thresholds += (_by_metric(kind, stored) | _by_metric(kind, typed)).values()
+    return thresholds
+
+
+def _by_metric(kind: str, table: dict[str, str]) -> dict[Metric, Threshold]:
+    thresholds, spellings = dict[Metric, Threshold](), dict[Metric, str]()
+    for name, text in table.items():
+        threshold = Threshold.parse(kind, name, text)
+        if not math.isclose(thresholds.setdefault(threshold.metric, threshold).bound, threshold.bound):
+            both = f"{spellings[threshold.metric]} and {name}={text}"
+            raise InputError(f"--{kind} gives one metric twice, in two spellings: {both}. Keep one of them.")
+        spellings[threshold.metric] = f"{name}={text}"
+    return thresholds

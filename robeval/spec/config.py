@@ -1,6 +1,7 @@
 """`robeval.toml`, and how it combines with flags."""
 
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from robeval.spec.threats import NORMS
 
 DEFAULT_FILE = Path("robeval.toml")
 _NORMALISATION = ("preprocess", "scale", "mean", "std", "bgr")
-_OF_THE_MODEL = (*_NORMALISATION, "size", "resize", "layout", "threshold")
+_OF_THE_MODEL = (*_NORMALISATION, "size", "resize", "layout", "head", "threshold")
 _PATHS = ("model", "data", "labels", "baseline", "junit", "out")
 _TABLES = ("min", "max", "max_drop")
 
@@ -42,7 +43,21 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
     return Settings.checked(stored | flags | tables)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def images_setting(options: dict[str, Any]) -> bool | None:
+    """Whether outputs may hold pixels and file names, which does not depend on the model."""
+    return load_settings(options.get("config"), images=options.get("images")).images
+
+
+def gate_paths(options: dict[str, Any]) -> dict[str, Path]:
+    """`junit` and `out`, as far as they can be told even where other settings are faulty."""
+    path, paths = Path(options.get("config") or DEFAULT_FILE), {}
+    with suppress(InputError):
+        paths = _with_paths(_document(path), path)
+    paths |= given(options)
+    return {key: Path(paths[key]) for key in ("junit", "out") if isinstance(paths.get(key), str | Path)}
+
+
+def _document(path: Path) -> dict[str, Any]:
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -52,14 +67,24 @@ def _read(path: Path) -> dict[str, Any]:
     stored = {key.lower().replace("-", "_"): value for key, value in document.items()}
     if len(stored) < len(document):
         raise InputError(f"{path} gives a setting twice, in two spellings.")
+    return stored
+
+
+def _read(path: Path) -> dict[str, Any]:
+    stored = _with_paths(_document(path), path)
     if "trust_model" in stored:
         raise InputError(f"{path} cannot vouch for a model: pass --trust-model on the command line.")
+    Settings.checked(stored, source=f"{path}: ")
+    return stored
+
+
+def _with_paths(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """They are relative to the file."""
     for key in _PATHS:
         if key in stored:
             stored[key] = path.parent / str(stored[key]).replace("\\", "/")
     if isinstance(stored.get("classes"), str) and "," not in stored["classes"]:
         stored["classes"] = path.parent / stored["classes"].replace("\\", "/")
-    Settings.checked(stored, source=f"{path}: ")
     return stored
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
 
+QUOTE = "\0"  # no path can hold it
+
 
 class RobevalError(Exception):
     """The run could not finish."""
@@ -18,11 +20,22 @@ class InputError(RobevalError):
 
 
 class ImageError(InputError):
-    """Bad input whose message may hold an image's file name, which a private run must not show."""
+    """Bad input whose message quotes the data. Any label or cell may be a file name, which a private run withholds."""
+
+    def __init__(self, message: str, *quoted: object) -> None:
+        """The quoted texts take the places of the message's `QUOTE` marks."""
+        first, *rest = message.split(QUOTE)
+        super().__init__(first + "".join(f"{text}{part}" for text, part in zip(quoted, rest, strict=True)))
+        self.withheld = message.replace(QUOTE, "[withheld]")
 
 
 class UntrustworthyError(RobevalError):
     """No verdict can be given on this model or run."""
+
+
+class ChangedError(UntrustworthyError):
+    def __init__(self, what: object) -> None:
+        super().__init__(f"{what} changed while robeval was measuring. Run again once nothing else is writing to it.")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

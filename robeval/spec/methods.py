@@ -17,11 +17,16 @@ class Kind:
     needs_gradients: bool = True
     minimal: bool = False  # it seeks the smallest change, so one run answers every budget
     largest_budget: float = math.inf
+    prefers_gradients: bool = False  # it can do without, but is weaker then
+
+    @property
+    def uses_gradients(self) -> bool:
+        return self.needs_gradients or self.prefers_gradients
 
 
 # A `step_size` is a share of the budget.
 KINDS = {
-    "auto": Kind(NORMS, needs_gradients=False),
+    "auto": Kind(NORMS, needs_gradients=False, prefers_gradients=True),
     "fgsm": Kind(DENSE),
     "ifgsm": Kind(DENSE, {"steps": 10, "step_size": 0.25}),
     "mifgsm": Kind(DENSE, {"steps": 10, "step_size": 0.25, "decay": 1.0}),

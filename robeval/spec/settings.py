@@ -103,6 +103,7 @@ class Settings(Checked):
     size: Annotated[tuple[Side, Side], BeforeValidator(_size)] | None = None
     resize: Annotated[str, Field(pattern=r"^(stretch|crop|[1-9]\d{0,3})$"), Word] | None = None
     layout: Annotated[Literal["nchw", "nhwc"], Word] | None = None
+    head: str | None = None
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
 
     pairs: Annotated[int, Field(ge=1, le=limits.PAIRS)] = 500

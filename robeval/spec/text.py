@@ -10,6 +10,11 @@ def printable(text: object) -> str:
     return _CONTROL.sub("\ufffd", str(text))
 
 
+def encodable(text: object) -> str:
+    """A file's name may hold bytes that are not UTF-8. They are spelt as Python does, such as `caf\\xe9.png`."""
+    return str(text).encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def shortened(text: str, width: int = 24) -> str:
     line = printable(text).replace("\n", " ")
     return line if len(line) <= width else line[: width - 1] + "…"

@@ -11,22 +11,37 @@ from robeval.models.twin.registry import OPERATORS, Ints, ints, operator, requir
 
 OPERATORS.update(
     Abs=torch.abs,
+    Acos=torch.acos,
+    Acosh=torch.acosh,
     Add=torch.add,
     And=torch.logical_and,
+    Asin=torch.asin,
+    Asinh=torch.asinh,
     Atan=torch.atan,
+    Atanh=torch.atanh,
+    BitwiseAnd=torch.bitwise_and,
+    BitwiseNot=torch.bitwise_not,
+    BitwiseOr=torch.bitwise_or,
+    BitwiseXor=torch.bitwise_xor,
     Ceil=lambda x: straight_through(x, torch.ceil),
     Cos=torch.cos,
+    Cosh=torch.cosh,
     Div=lambda a, b: a / b if a.is_floating_point() else torch.div(a, b, rounding_mode="trunc"),
     Equal=torch.eq,
     Erf=torch.erf,
     Exp=torch.exp,
+    Expm1=torch.expm1,
     Floor=lambda x: straight_through(x, torch.floor),
     Greater=torch.gt,
     GreaterOrEqual=torch.ge,
+    IsInf=lambda x, detect_negative=1, detect_positive=1: (
+        (x.isneginf() & bool(detect_negative)) | (x.isposinf() & bool(detect_positive))
+    ),
     IsNaN=torch.isnan,
     Less=torch.lt,
     LessOrEqual=torch.le,
     Log=torch.log,
+    Log1p=torch.log1p,
     MatMul=torch.matmul,
     Max=lambda *xs: functools.reduce(torch.maximum, xs),
     Mean=lambda *xs: functools.reduce(torch.add, xs) / len(xs),
@@ -41,9 +56,11 @@ OPERATORS.update(
     Round=lambda x: straight_through(x, torch.round),
     Sign=lambda x: straight_through(x, torch.sign),
     Sin=torch.sin,
+    Sinh=torch.sinh,
     Sqrt=torch.sqrt,
     Sub=torch.sub,
     Sum=lambda *xs: functools.reduce(torch.add, xs),
+    Tan=torch.tan,
     Where=torch.where,
     Xor=torch.logical_xor,
 )
@@ -65,6 +82,14 @@ OPERATORS.update(
     Swish=lambda x, alpha=1.0: F.silu(x) if alpha == 1 else x * torch.sigmoid(alpha * x),
     Tanh=torch.tanh,
     ThresholdedRelu=lambda x, alpha=1.0: F.threshold(x, alpha, 0),
+)
+
+
+# onnxruntime's own, which its optimiser leaves in a file.
+OPERATORS.update(
+    BiasGelu=lambda x, bias: F.gelu(x + bias),
+    FastGelu=lambda x, bias=None: F.gelu(x if bias is None else x + bias, approximate="tanh"),
+    QuickGelu=lambda x, alpha=1.702: x * torch.sigmoid(alpha * x),
 )
 
 
@@ -90,6 +115,7 @@ def _reduce(
     noop_with_empty_axes: int = 0,
 ) -> Tensor:
     over = ints(axes)
+    require(x.numel() or function not in (torch.amax, torch.amin), "an empty set")
     if not over and noop_with_empty_axes:
         return function(x[None], [0], False).to(x.dtype)
     return function(x, over or list(range(x.ndim)), bool(keepdims)).to(x.dtype)
@@ -120,6 +146,7 @@ OPERATORS.update(
 def gemm(
     a: Tensor, b: Tensor, c: Tensor | None = None, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Tensor:
+    require(a.ndim == b.ndim == 2, "operands that are not matrices")
     a, b = a.T if transA else a, b.T if transB else b
     return alpha * (a @ b) if c is None else torch.addmm(c, a, b, beta=beta, alpha=alpha)
 
@@ -130,8 +157,10 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
 
 @operator("CumSum")
-def cumulative_sum(x: Tensor, axis: Tensor) -> Tensor:
-    return x.cumsum(int(axis), dtype=x.dtype)
+def cumulative_sum(x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    along = int(axis)
+    sums = x.flip(along).cumsum(along, dtype=x.dtype).flip(along) if reverse else x.cumsum(along, dtype=x.dtype)
+    return sums - x if exclusive else sums
 
 
 @operator("Attention")

@@ -14,11 +14,20 @@ from torch import Tensor
 
 from robeval.models.onnx_graph import needed_for, reads
 from robeval.models.runtime import NoTwinError
-from robeval.models.twin import arithmetic, drop_max, layers, quantised, shapes  # noqa: F401 (they fill the table)
-from robeval.models.twin.registry import DTYPES, OPERATORS
+from robeval.models.twin import (  # noqa: F401 (they fill the table)
+    arithmetic,
+    drop_max,
+    layers,
+    quantised,
+    ranking,
+    scikit_learn,
+    shapes,
+)
+from robeval.models.twin.registry import DTYPES, OPERATORS, require
 from robeval.spec.errors import cause
 
 Values = dict[str, Tensor]
+_ALL_OUTPUTS = ("Split", "DynamicQuantizeLinear", "TopK", "LinearClassifier")  # made whether or not they are read
 
 
 @dataclass
@@ -31,7 +40,9 @@ class Step:
     def run(self, values: Values) -> None:
         try:
             result = self.function(*[values[name] if name else None for name in self.inputs])
-            values.update(zip(self.outputs, result if isinstance(result, tuple) else (result,), strict=True))
+            results = result if isinstance(result, tuple) else (result,)
+            require(len(results) == len(self.outputs), "its optional outputs")
+            values.update(zip(self.outputs, results, strict=True))
         except (NoTwinError, torch.OutOfMemoryError):
             raise
         except Exception as error:
@@ -79,14 +90,16 @@ class Graph:
 _READ_ON_HOST = {"Clip", "Pad", "Resize", "Upsample"}
 
 
-def _on_one_device(function: Callable[..., Any], *arguments: Tensor | None) -> Any:
-    device = next((value.device for value in arguments if value is not None and not value.is_cpu), "cpu")
-    moved = [value if value is None or value.dtype == torch.int64 else value.to(device) for value in arguments]
-    return function(*moved)
-
-
-def opset_of(model: onnx.ModelProto) -> int:
-    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
+def _on_one_device(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Whole numbers are shapes, unless they meet others that came from the image."""
+    away = [value for value in arguments if value is not None and not value.is_cpu]
+    moves_whole_numbers = any(value.dtype in (torch.int64, torch.bool) for value in away)
+    stays = [
+        value is None or not away or (value.dtype == torch.int64 and not moves_whole_numbers) for value in arguments
+    ]
+    return function(
+        *(value if stay else value.to(away[0].device) for value, stay in zip(arguments, stays, strict=True))
+    )
 
 
 def as_tensor(tensor: onnx.TensorProto) -> Tensor:
@@ -100,12 +113,20 @@ def _step(node: onnx.NodeProto, opset: int, wanted: set[str]) -> Step:
         return _branching_step(node, opset)
     function, outputs = OPERATORS[node.op_type], list(node.output)
     attributes = attributes_of(node)
-    if node.op_type != "Split" and wanted.isdisjoint(outputs[1:]) and node.op_type != "DynamicQuantizeLinear":
+    if node.op_type not in _ALL_OUTPUTS and wanted.isdisjoint(outputs[1:]):
         del outputs[1:]  # optional outputs, such as a dropout's mask
     if not inspect.isbuiltin(function):
         context = {"opset": opset, "outputs": len(outputs)}
         attributes |= {key: value for key, value in context.items() if key in inspect.signature(function).parameters}
+        try:
+            inspect.signature(function).bind(*node.input, **attributes)
+        except TypeError as error:
+            return Step(node.op_type, partial(_decline, str(error)), list(node.input), outputs)
     return Step(node.op_type, partial(function, **attributes), list(node.input), outputs)
+
+
+def _decline(form: str, *inputs: Tensor) -> None:
+    raise NotImplementedError(form)
 
 
 def _branching_step(node: onnx.NodeProto, opset: int) -> Step:
@@ -132,4 +153,6 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto):
         return as_tensor(value)
+    if attribute.name in ("coefficients", "intercepts"):  # weights, which are too many to convert on every call
+        return torch.tensor(value)
     return value.decode() if isinstance(value, bytes) else value

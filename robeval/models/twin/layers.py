@@ -65,6 +65,22 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None, group: in
     return convolve(x, weight, bias, window.strides, padding, window.dilations, group)
 
 
+@operator("ConvTranspose")
+def transposed_convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    group: int = 1,
+    output_padding: list[int] | None = None,
+    **geometry: Any,
+) -> Tensor:
+    require(geometry.get("auto_pad", "NOTSET") == "NOTSET" and "output_shape" not in geometry, "implied padding")
+    window = Window(x, **{"kernel_shape": list(weight.shape[2:]), **geometry})
+    require(window.is_symmetric, "uneven padding")
+    convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[window.rank - 1]
+    return convolve(x, weight, bias, window.strides, window.before, output_padding or 0, group, window.dilations)
+
+
 @operator("MaxPool")
 def max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **geometry: Any) -> Tensor:
     require(outputs == 1, "the indices of the maxima")
@@ -90,6 +106,7 @@ def average_pool(x: Tensor, count_include_pad: int = 0, **geometry: Any) -> Tens
 
 OPERATORS.update(
     GlobalAveragePool=lambda x: x.mean(list(range(2, x.ndim)), keepdim=True),
+    GlobalLpPool=lambda x, p=2: torch.linalg.vector_norm(x, p, list(range(2, x.ndim)), keepdim=True),
     GlobalMaxPool=lambda x: x.amax(list(range(2, x.ndim)), keepdim=True),
 )
 

@@ -4,33 +4,51 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-import onnx.inliner
+import onnx
 import torch
 from torch import Tensor
 
-from robeval.models.onnx_graph import reaching
+from robeval.models.onnx_expansion import with_functions_expanded
+from robeval.models.onnx_graph import opset_of, reaching
 from robeval.models.runtime import Network
 from robeval.models.twin.backward import pass_through_steps
-from robeval.models.twin.graph import Graph, opset_of
+from robeval.models.twin.graph import Graph
 from robeval.models.twin.optimise import channels_last, optimise
+from robeval.models.twin.registry import OPERATORS
 from robeval.models.twin.stem import speed_up_stem
 
 if TYPE_CHECKING:
     from robeval.models.onnx_runtime import OnnxRuntime
 
+_PARTLY_KNOWN = {"Attention", "GroupNormalization", "LayerNormalization", "SpaceToDepth"}
+
 
 class Batching(NamedTuple):
     graph: Graph
-    run: Callable[[Tensor], list[Tensor]]  # inputs to the graph's outputs, each with the batch first
+    run: Callable[[Tensor], list[Tensor]]  # inputs to the logits and the layers' values, each with the batch first
     is_direct: bool
 
 
-def batchings(runtime: "OnnxRuntime", outputs: list[str]) -> Iterator[Batching]:
+def batchings(runtime: "OnnxRuntime", layers: tuple[str, ...] = ()) -> Iterator[Batching]:
+    for model in spellings(runtime.exposed):
+        yield from _batchings_of(model, runtime, layers)
+
+
+def spellings(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
+    """With the twin's own operators where it has them; then without those of which it has only the usual forms."""
+    yield with_functions_expanded(model, OPERATORS)
+    if any(node.op_type in _PARTLY_KNOWN for node in model.graph.node):
+        yield with_functions_expanded(model, OPERATORS.keys() - _PARTLY_KNOWN)
+
+
+def _batchings_of(model: onnx.ModelProto, runtime: "OnnxRuntime", layers: tuple[str, ...]) -> Iterator[Batching]:
     """The graph as it is, or with its batch freed; then under vmap, which batches any graph."""
-    model = onnx.inliner.inline_local_functions(runtime.model) if runtime.model.functions else runtime.model
+    readout = runtime.readout
+    outputs = [*readout.names, *layers]
 
     def call(graph: Graph, inputs: Tensor) -> list[Tensor]:
-        return graph({runtime.input_name: inputs if runtime.has_batch_axis else inputs[0]})
+        values = graph({runtime.input_name: inputs if runtime.has_batch_axis else inputs[0]})
+        return [readout.logits(values[: len(readout.taps)], len(inputs), torch), *values[len(readout.taps) :]]
 
     if runtime.has_batch_axis and not runtime.batch_dependent:
         freed = model if runtime.batch is None else reaching(model, outputs, runtime.batch)
@@ -42,7 +60,7 @@ def batchings(runtime: "OnnxRuntime", outputs: list[str]) -> Iterator[Batching]:
 
 
 def onnx_networks(runtime: "OnnxRuntime", device: torch.device) -> Iterator[Network]:
-    for graph, run, is_direct in batchings(runtime, runtime.taps[-1:]):
+    for graph, run, is_direct in batchings(runtime):
         optimise(graph)
         if is_direct and device.type == "cpu":
             speed_up_stem(graph)

@@ -25,6 +25,7 @@ OPERATORS.update(
     Size=lambda x: torch.tensor(x.numel()),
     Squeeze=lambda x, axes=None: x.squeeze() if axes is None else x.squeeze(ints(axes)),
     Tile=lambda x, repeats: x.repeat(ints(repeats)),
+    Trilu=lambda x, k=None, upper=1: (torch.triu if upper else torch.tril)(x, 0 if k is None else int(k)),
     Transpose=lambda x, perm=None: x.permute(perm or list(range(x.ndim))[::-1]),
 )
 
@@ -36,6 +37,7 @@ def constant(**value: Any) -> Tensor:
 
 @operator("Cast")
 def cast(x: Tensor, to: int, saturate: int = 1) -> Tensor:
+    require(to in DTYPES, "numbers of this type")
     dtype = DTYPES[to]
     if x.requires_grad and not dtype.is_floating_point and dtype != torch.bool:
         return straight_through(x, torch.trunc)  # whole numbers held as floats keep their gradient
@@ -76,6 +78,12 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "no
     return x.index_put(indices.unbind(-1), updates)
 
 
+@operator("ScatterElements")
+def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none") -> Tensor:
+    require(reduction == "none", "a reduction")
+    return x.scatter(axis, indices.to(x.device).long() % x.shape[axis], updates)
+
+
 @operator("Slice")
 def slice_(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Tensor:
     count = len(ints(starts))
@@ -105,7 +113,10 @@ def pad(
     if not any(before + after):
         return x
     if mode == "constant":
-        return F.pad(x, torch_pads(before, after), value=0 if value is None else float(value))
+        # Padding comes before cropping, which may cut into it.
+        added, cut = ([limit(amount, 0) for amount in torch_pads(before, after)] for limit in (max, min))
+        padded = F.pad(x, added, value=0 if value is None else float(value))
+        return F.pad(padded, cut) if any(cut) else padded
     for axis, side in enumerate(x.shape):
         if before[axis] or after[axis]:
             places = torch.arange(side, dtype=torch.float32, device=x.device)[None]
@@ -147,12 +158,14 @@ def resize(
         if zoom == 1:
             continue
         places = torch.arange(new, dtype=torch.float64)
-        source = {
+        sources = {
             "half_pixel": (places + 0.5) / zoom - 0.5,
             "pytorch_half_pixel": ((places + 0.5) / zoom - 0.5) * (new > 1),
             "asymmetric": places / zoom,
             "align_corners": places * (old - 1) / max(new - 1, 1),
-        }[coordinate_transformation_mode].clamp(0, old - 1)
+        }
+        require(coordinate_transformation_mode in sources, coordinate_transformation_mode)
+        source = sources[coordinate_transformation_mode].clamp(0, old - 1)
         low, high = (x.index_select(axis, ends.long().to(x.device)) for ends in (source.floor(), source.ceil()))
         share = source.frac()
         if mode == "nearest":
