@@ -40,6 +40,14 @@ def saved(model, name="model.onnx"):
     return Path(name)
 
 
+def opaque(source, result):
+    """Nodes that change nothing, and that the twin cannot run."""
+    return [
+        node("SequenceConstruct", [source], ["sequence"]),
+        node("ConcatFromSequence", ["sequence"], [result], axis=0),
+    ]
+
+
 def linear(shape=(1, 6, 6), classes=3, count=24):
     """A linear model's file, weights and bias, and mid-grey 8-bit images with its own predictions as labels."""
     random = np.random.default_rng(0)

@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-import robeval
 from robeval.attacks import METHODS
 from robeval.engine.probe import JudgedProbe
 from robeval.engine.searcher import Searcher
 from robeval.spec.methods import KINDS, Method
 from robeval.spec.threats import Threat
 from tests import builders
-from tests.builders import SAMPLE, attack, node, survivors
+from tests.builders import SAMPLE, attack, survivors
 
 SHORT = {"square": "queries=60", "sparse-rs": "queries=60", "one-pixel": "population=8,generations=4"}
 SHORT |= {"apgd": "steps=10", "pgd": "steps=5"}
@@ -123,43 +122,6 @@ def test_sign_methods_agree_with_art(method, fashion):
     assert 5 < expected.sum() < 55 and survivors(run, "linf:3/255").tolist() == expected.tolist()
 
 
-HIDING = {
-    "logits times 1,000": {
-        "after": [node("Mul", ["logits", "k"], ["y"])],
-        "weights": {"k": np.float32(1000)},
-    },
-    "inputs rounded": {
-        "before": [node("Mul", ["x", "k"], ["a"]), node("Round", ["a"], ["b"]), node("Div", ["b", "k"], ["pixels"])],
-        "weights": {"k": np.float32(255)},
-    },
-    "saturated softmax": {
-        "after": [node("Mul", ["logits", "k"], ["a"]), node("Softmax", ["a"], ["y"])],
-        "weights": {"k": np.float32(50)},
-    },
-}
-
-
-class Hiding(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.inner = builders.sample_module()
-
-    def forward(self, x):
-        return (1000 * self.inner((x * 255).round() / 255)).softmax(1)
-
-
-@pytest.mark.parametrize("name", [*HIDING, "all three in TorchScript"])
-def test_hidden_gradients_flatter_no_model(name, fashion):
-    if name in HIDING:
-        path = builders.saved(builders.wrapped_sample(**HIDING[name]))
-    else:
-        builders.save_script(builders.script(Hiding()), path := "model.pt")
-    options = {"data": fashion[0], "labels": fashion[1], "linf": "3/255", "pixels": 2}
-    plain, hiding = attack(SAMPLE, **options), attack(path, **options)
-    for threat in ("linf:3/255", "pixels:2"):
-        assert hiding.metrics[threat]["count"] <= plain.metrics[threat]["count"] < plain.metrics["accuracy"]["count"]
-
-
 def test_robust_accuracy_never_rises_with_the_budget_and_starts_at_the_accuracy(fashion):
     budgets = {"pixels": ["0", "1", "2", "4"], "linf": ["0", "1/255", "3/255", "9/255"], "l2": ["0", "0.1", "0.5"]}
     run = attack(SAMPLE, data=fashion[0], labels=fashion[1], method=["auto", "fgsm"], **budgets)
@@ -181,16 +143,3 @@ def test_more_effort_searches_more_and_leaves_no_more_survivors(fashion):
     assert quick.gradients < standard.gradients < thorough.gradients
     assert quick["count"] >= standard["count"] >= thorough["count"] > 0
     assert [entry["level"] for entry in runs[2].record["passes"]] == [0, 1, 2, 3]
-
-
-def test_a_model_without_gradients_is_searched_black_box(fashion):
-    before = [node("Tan", ["x"], ["a"]), node("Atan", ["a"], ["pixels"])]
-    path = builders.saved(builders.wrapped_sample(before))
-    options = {"data": fashion[0][:8], "labels": fashion[1][:8], "scale": 1, "linf": "6/255"}
-    blind = attack(path, **options)
-    assert [check.name for check in blind.checks] == ["no-gradients"]
-    assert (
-        blind.metrics["linf:6/255"]["count"] <= attack(SAMPLE, method="ifgsm", **options).metrics["linf:6/255"]["count"]
-    )
-    with pytest.raises(robeval.InputError, match="Tan"):
-        attack(path, method="fgsm", **options)

@@ -37,7 +37,7 @@ def test_two_nodes_give_the_local_verdicts_even_when_a_worker_dies(two_nodes, fa
 
     def save_and_kill(self, name, shard):
         save(self, name, shard)
-        if name == "attack-001-00001":
+        if name.startswith("attack-001") and not killed:
             actors = [p for p in psutil.Process().children(recursive=True) if "ray::_Actor" in " ".join(p.cmdline())]
             assert len({actor.ppid() for actor in actors}) == 2, "one actor on each node"
             killed.extend(actors)

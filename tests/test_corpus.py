@@ -35,7 +35,7 @@ def test_every_model(entry, corpus, refused):
         return
     options = options_of(entry, corpus)
     found = robeval.inspect(model, **options)
-    assert found.record["twin"]["available"] == ("skl2onnx" not in entry["model"])
+    assert found.record["twin"]["available"]
     if "correct" in entry:
         overflows = "int8-overflow" in [check.name for check in found.checks]
         assert overflows or abs(found.accuracy.hits - entry["correct"]) <= 2

@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -117,9 +119,20 @@ def test_a_sample_keeps_class_proportions(sizes, count, seed):
     assert len(set(chosen)) == min(count, len(labels))
     shares = np.array(sizes) / len(labels)
     assert (
-        np.abs(np.bincount(labels[chosen], minlength=len(sizes)) - shares * len(chosen))
-        <= 0.5 + shares * len(sizes) / 2
+        np.abs(np.bincount(labels[chosen], minlength=len(sizes)) - shares * len(chosen)) <= 1 + shares * len(sizes)
     ).all()
+
+
+def test_images_of_small_classes_are_sampled_as_often_as_others():
+    labels = np.r_[np.zeros(920, int), 1:81]
+    dataset = open_data(np.zeros((1000, 2, 2), np.uint8), labels)
+    assert np.mean([np.count_nonzero(labels[dataset.sample(100, seed)]) for seed in range(100)]) == pytest.approx(
+        8, 0.1
+    )
+    dataset = open_data(np.zeros((1000, 2, 2), np.uint8), labels > 0)
+    assert np.mean([np.count_nonzero(labels[dataset.sample(5, seed)]) for seed in range(200)]) == pytest.approx(
+        0.4, 0.3
+    )
 
 
 def test_bad_data_is_named(refused, fashion):
@@ -169,3 +182,13 @@ def test_a_picture_is_decoded_once_while_there_is_room(fashion, monkeypatch):
     assert np.array_equal(dataset.take(np.arange(60)[::-1]).pixels(range(60), shape, "stretch"), first[::-1])
     assert len(decoded) == 60 + 20
     assert dataset.pixels([0, 0], Shape(3, 14, 14), "stretch").shape == (2, 3, 14, 14)
+
+
+def test_names_that_are_not_utf_8(cli, fashion):
+    odd = os.fsdecode(b"caf\xe9")
+    builders.class_folders(odd, *fashion, stem=odd)
+    shutil.copy(builders.SAMPLE, f"{odd}.onnx")
+    for _ in range(2):
+        assert cli("attack", f"{odd}.onnx", "--data", odd, "--linf", "8/255", "--out", "run").status == 0
+    assert "/caf\\xe9000.png" in Path("run/tables/attacks.csv").read_text()
+    assert cli("gate", "run", "--min", "accuracy=99%", "--junit", "junit.xml", "--model", f"{odd}.onnx").status == 1

@@ -19,7 +19,7 @@ class Plateau(torch.nn.Module):
         self.direction, self.bias, self.activation = direction, bias, activation
 
     def forward(self, x):
-        return 50 * self.activation(x.flatten(1) @ self.direction[:, None] + self.bias) - 1
+        return self.activation(x.flatten(1) @ self.direction[:, None] + self.bias) @ torch.tensor([[50.0]]) - 1
 
 
 @pytest.mark.parametrize("form", ["relu", "relu6", "Relu in ONNX"])
@@ -49,8 +49,7 @@ THRESHOLDS = {  # each with the label's lead
 }
 
 
-@pytest.mark.parametrize("form", THRESHOLDS)
-def test_a_few_images_whose_gradients_vanish_are_broken(form):
+def thresholding_model(form):
     """The model ignores changes below 0.1 to black pixels. Of 200 images, that hides the way to fool just three."""
     threshold, lead = THRESHOLDS[form]
     nodes = [node("Flatten", ["x"], ["flat"]), *threshold, node("Gemm", ["lit", "w", "b"], ["y"], transB=1)]
@@ -59,6 +58,12 @@ def test_a_few_images_whose_gradients_vanish_are_broken(form):
     path = builders.saved(builders.graph_model(nodes, ["N", 1, 8, 8], weights))
     pixels = np.zeros((200, 1, 8, 8), np.float32)
     pixels[3:, 0, 7, 7] = np.linspace(0.5, 1, 197)
+    return path, pixels
+
+
+@pytest.mark.parametrize("form", THRESHOLDS)
+def test_a_few_images_whose_gradients_vanish_are_broken(form):
+    path, pixels = thresholding_model(form)
     run = attack(path, data=pixels, scale=1, linf=0.12)
     assert np.flatnonzero(~survivors(run, "linf:0.12")).tolist() == [0, 1, 2]
     assert ("black-box" in run.record["passes"][-1]["reason"]) == (form == "Where")

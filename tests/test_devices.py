@@ -1,12 +1,22 @@
+from contextlib import nullcontext
+from itertools import count
+
+import numpy as np
 import onnxruntime
 import pytest
 import torch
 
 import robeval
+from robeval.defences.trainee import Trainee
 from robeval.engine.searcher import Searcher
-from robeval.spec.methods import KINDS
+from robeval.engine.worker import Worker
+from robeval.models.twin.twin import Twin
 from tests import builders
 from tests.builders import SAMPLE, SAMPLE_SCRIPT
+from tests.card import card
+from tests.exports import Export, shipped
+from tests.test_attacks import PAIRS, SHORT
+from tests.test_dead_layers import thresholding_model
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
@@ -23,9 +33,10 @@ def test_cuda_that_cannot_be_had_is_refused_with_the_fix(refused):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_listed_provider_that_does_not_start_is_no_silent_cpu_run(cli, refused, monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load libcudnn"))
     refused("cannot be honoured", "interpolate", "--provider", "cuda")
-    assert "ONNX on cpu" in cli("interpolate", "--pairs", 2, "--limit", 20).err
+    result = cli("interpolate", "--pairs", 2, "--limit", 20, "--json")
+    assert "ONNX on cpu" in result.err and result.json["status"] == "complete"
 
 
 @pytest.mark.parametrize("model", [SAMPLE, SAMPLE.with_stem("fashion_cnn_hardened")])
@@ -58,22 +69,103 @@ def test_decoding_ahead_changes_no_result(fashion, monkeypatch):
     assert builders.attack(SAMPLE, **options).tables["attacks"].equals(plain.tables["attacks"])
 
 
-@needs_gpu
-@pytest.mark.parametrize("model", [SAMPLE, SAMPLE_SCRIPT])
-@pytest.mark.parametrize(("method", "norm"), [(name, norm) for name, kind in KINDS.items() for norm in kind.norms])
-def test_a_gpu_gives_the_cpus_verdicts(model, method, norm, fashion):
-    budget = {"pixels": "1", "linf": "3/255", "l2": "0.3"}[norm]
-    options = {"data": fashion[0][:16], "labels": fashion[1][:16], "scale": 1, "method": method, norm: budget}
-    cpu, gpu = (builders.attack(model, device=device, **options) for device in ("cpu", "cuda"))
-    assert gpu.record["device"]["twin"] == "cuda"
+@pytest.fixture
+def gpu():
+    """The real one where there is one, else the stand-in."""
+    with nullcontext() if torch.cuda.is_available() else card():
+        yield
+
+
+def on_both_devices(model, **options):
+    cpu, gpu = (builders.attack(model, device=device, scale=1, images=False, **options) for device in ("cpu", "cuda"))
+    assert gpu.record["device"]["twin"] == "cuda" and gpu.facts["searched"]["on_gpu"].all()
     assert (cpu.tables["attacks"].status != gpu.tables["attacks"].status).sum() <= 1
+    return gpu
 
 
-@needs_gpu
-def test_hardening_on_a_gpu():
-    defences = {"drop_max": True, "conformity": True, "adversarial": "linf:8/255", "epochs": 3}
-    compared = robeval.harden(SAMPLE, data=builders.SAMPLE_DATA, output="new.onnx", device="cuda", **defences)
+def test_the_stand_in_has_cudas_rules():
+    with card():
+        host, away = torch.ones(3), torch.ones(3, device="cuda")
+        assert (away[host.long()] * host[0]).sum().device.type == "cuda" and away.cpu().numpy().sum() == 3
+        for fault in (lambda: away + host, lambda: host[away.long()], lambda: torch.cat([away, host]), away.numpy):
+            with pytest.raises((RuntimeError, TypeError), match="cuda:0"):
+                fault()
+
+
+@pytest.mark.parametrize("model", [SAMPLE, SAMPLE_SCRIPT])
+@pytest.mark.parametrize(("method", "norm"), PAIRS)
+def test_a_gpu_gives_the_cpus_verdicts(model, method, norm, fashion, gpu):
+    budget = {"pixels": "1", "linf": "3/255", "l2": "0.3"}[norm]
+    method = f"{method}:{SHORT.get(method, '')}"
+    on_both_devices(model, data=fashion[0][:5], labels=fashion[1][:5], method=method, **{norm: budget})
+
+
+def test_many_classes_and_several_pixels_on_a_gpu(gpu):
+    path, _, _, pixels, _ = builders.linear((3, 6, 6), 200, 6)
+    on_both_devices(path, data=pixels, pixels=2, linf="1/255", effort="quick")
+    on_both_devices(path, data=pixels, pixels=2, l2=0.5, target=3, effort="quick")
+
+
+@pytest.mark.parametrize("form", ["ONNX", "ONNX of batch 1"])
+def test_an_ensemble_on_a_gpu(form, fashion, gpu):
+    path = shipped(Export(["rounded, then clipped"], to_scores="sharp softmax", ensemble="stacked"), form)
+    on_both_devices(path, data=fashion[0][:5], linf="3/255", effort="quick")
+
+
+@pytest.mark.parametrize("threat", [{"linf": 0.05}, {"l2": 0.05}, {"pixels": 2}])
+def test_flat_gradients_are_searched_black_box_on_a_gpu(threat, gpu):
+    path, pixels = thresholding_model("Where")
+    run = on_both_devices(path, data=pixels[:4], effort="quick", **threat)
+    assert any("black-box" in entry["reason"] for entry in run.record["passes"])
+
+
+def test_hardening_on_a_gpu(fashion, gpu, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    training = Trainee.__call__
+    monkeypatch.setattr(Trainee, "__call__", lambda *call: torch.backends.cudnn.allow_tf32 or training(*call))
+    defences = {"drop_max": True, "conformity": True, "adversarial": "linf:8/255", "epochs": 2}
+    options = {"data": builders.SAMPLE_DATA, "linf": "8/255", "pairs": 2, "limit": 60, "effort": "quick"}
+    compared = robeval.harden(SAMPLE, output="new.onnx", device="cuda", **defences, **options)
     assert compared.to_json()["changes"]["new.onnx"]["linf:8/255"]["value"] > 0
+
+
+@pytest.mark.parametrize("calls_that_work", [0, 12])
+@pytest.mark.parametrize("fault", [torch.OutOfMemoryError, RuntimeError])
+def test_a_twin_that_fails_on_the_gpu_runs_on_the_cpu_or_not_at_all(
+    fault, calls_that_work, cli, small, gpu, monkeypatch
+):
+    work = "attack", *small, "--linf", "4/255", "--json"
+    expected = cli(*work, "--device", "cpu").json["metrics"]
+    forward, calls = Twin.forward, count()
+
+    def failing(twin, pixels):
+        if pixels.is_cuda and next(calls) >= calls_that_work:
+            raise fault("no kernel image")
+        return forward(twin, pixels)
+
+    monkeypatch.setattr(Twin, "forward", failing)
+    result = cli(*work)
+    assert (result.status, result.json["metrics"]) == (0, expected)
+    assert [check["name"] for check in result.json["checks"]] == ["gpu-failed"]
+    calls = count()
+    result = cli(*work, "--device", "cuda")
+    assert result.status == 2 and "no kernel image" in result.err
+
+
+def test_a_run_resumes_only_on_its_own_device(cli, refused, small, gpu):
+    work = "attack", *small, "--linf", "4/255", "--method", "fgsm", "--out", "run", "--device"
+    assert cli(*work, "cpu").status == 0
+    refused("differs in: device", *work, "cuda")
+
+
+def test_sweeps_fill_a_gpus_batches(monkeypatch):
+    path, _, _, pixels, labels = builders.linear((3, 224, 224), 3, 4)
+    runtime = (classifier := builders.subject_of(path, data=pixels, scale=1).classifier).runtime
+    sizes, run = [], runtime.session.run
+    monkeypatch.setattr(runtime.session, "run", lambda names, feed: sizes.append(len(feed["x"])) or run(names, feed))
+    monkeypatch.setattr(runtime, "runs_on", "cuda")
+    Worker(classifier, pixels).sweep(np.arange(1), pixels[None, :2], labels[None, :2], 100)
+    assert max(sizes) >= 32
 
 
 @needs_gpu

@@ -26,7 +26,13 @@ def test_a_stored_run_opens_whole_without_torch(run):
         assert status == 0 and not modules & {"torch", "onnxruntime"}
     expected = json.loads((STORED.parent / "schema-1.json").read_text())
     for name, estimate in robeval.Run(run).metrics.items():
-        assert estimate == pytest.approx(expected.pop(name))
+        stored = expected.pop(name)
+        assert [estimate[key] for key in ("value", "count", "total")] == [
+            pytest.approx(stored["value"]),
+            stored["count"],
+            stored["total"],
+        ]
+        assert estimate["low"] < stored["value"] < estimate["high"]
     assert not expected and "data:image/png" in (run / "report.html").read_text()
 
 
@@ -146,3 +152,123 @@ def test_a_default_gate_leaks_no_name_and_no_pixel(cli, fashion, monkeypatch):
         assert b"SECRET" not in file.read_bytes().replace(b"\0", b""), file
     assert "strip" not in robeval.Run("out/run").facts["paths"]
     assert not list(Path("out/run").rglob("examples*")) and not Path("out/run/originals").exists()
+
+
+def test_no_threshold_is_dropped(cli, refused, run):
+    refused("in two spellings", "gate", run, "--min", "linf:2/255=99%", "--min", "LINF:4/510=1%")
+    Path("robeval.toml").write_text('[min]\n"linf:2/255" = "99%"\n"linf:4/510" = "1%"\n')
+    refused("in two spellings", "gate", run)
+    Path("robeval.toml").write_text('[min]\n"linf:4/510" = "99%"\n')
+    assert (cli("gate", run).status, cli("gate", run, "--min", "linf:2/255=1%").status) == (1, 0)
+
+    first = "gate", run, "--min", "linf:2/255=1%", "--max-drop", "accuracy=1%", "--save-baseline", "baseline.json"
+    refused("does not exist", *first, "--baseline", "baseline.json")
+    result = cli(*first, "--junit", "junit.xml")
+    assert result.status == 0 and "1 of 2 thresholds met, 1 not checked" in result.out
+    assert [case.name for suite in JUnitXml.fromfile("junit.xml") for case in suite if case.is_skipped] == [
+        "max-drop accuracy"
+    ]
+
+
+def test_methods_and_budgets_beside_thresholds_are_measured(cli, refused, small):
+    result = cli(
+        "gate", *small, "--min", "linf:2/255=1%", "--l2", 0.1, "--method", "fgsm", "--method", "auto", "--out", "a"
+    )
+    attacks = {tuple(attack) for attack in robeval.Run("a").record["plan"]["attacks"]}
+    assert attacks == {(method, threat) for method in ("auto", "fgsm") for threat in ("linf:2/255", "l2:0.1")}
+    assert result.status == 0 and "no threshold to meet: l2:0.1 is" in result.out
+    refused("suits none", "gate", *small, "--min", "linf:2/255=1%", "--method", "jsma")
+
+
+def is_green(folder):
+    [suite] = JUnitXml.fromfile("junit.xml")
+    page = Path(folder, "report.html")
+    signs = [
+        not suite.failures + suite.errors,
+        Path(folder, "verdict.json").exists() and json.loads(Path(folder, "verdict.json").read_text())["passed"],
+        page.exists() and "passed the gate" in page.read_text(),
+    ]
+    assert all(signs) or not any(signs), signs
+    return all(signs)
+
+
+@pytest.mark.parametrize(
+    "fault", ["--min acuracy=1%", "--limit 0", "--bogus", "--limit 30", "--min accuracy=100%", "crash", "kill"]
+)
+def test_a_gate_that_does_not_pass_leaves_nothing_green(fault, cli, small, monkeypatch):
+    work = "gate", *small, "--min", "macro_f1=1%", "--junit", "junit.xml", "--out", "run"
+    assert cli(*work).status == 0 and is_green("run")
+    seen = []
+
+    def crash(*arguments, **keywords):
+        seen.append(is_green("run"))  # as a kill would leave things
+        raise MemoryError
+
+    if fault in ("crash", "kill"):
+        monkeypatch.setattr("robeval.engine.preparation.prepare_to_resume", crash)
+    assert cli(*work, *fault.split() * fault.startswith("--")).status != 0
+    assert not any(seen) and not is_green("run") and Path("run/report.html").exists()
+
+
+def test_a_saved_runs_report_shows_its_latest_verdict_and_no_other_file_is_replaced(cli, run):
+    cli("report", run)
+    for bound, status in (("1%", 0), ("100%", 1), ("1%", 0), ("a lot", 2)):
+        assert cli("gate", run, "--min", f"accuracy={bound}", "--junit", "junit.xml").status == status
+        assert is_green(run) == (status == 0) and "data:image/png" in (run / "report.html").read_text()
+    Path("notes.txt").write_text("mine")
+    assert cli("gate", run, "--junit", "notes.txt").status == 2 and Path("notes.txt").read_text() == "mine"
+
+
+def test_a_baseline_brings_its_seed_and_its_search_version(cli, refused, small):
+    work = "gate", *small, "--limit", 40, "--max-drop", "pixels:3=0%"
+    cli(*work, "--seed", 2, "--save-baseline", "baseline.json")
+    against = *work, "--baseline", "baseline.json"
+    assert cli(*against, "--out", "run").status == 0 and robeval.Run("run").plan.seed == 2
+    refused("measured with --seed 2", *against, "--seed", 0)
+
+    stored = json.loads(Path("baseline.json").read_text())
+    stored["held"] = {name: flags.replace("0", "1", 3) for name, flags in stored["held"].items()}
+    for is_older in (False, True):
+        if is_older:
+            del stored["search_version"]
+        Path("baseline.json").write_text(json.dumps(stored))
+        result = cli("gate", "run", "--max-drop", "pixels:3=0%", "--baseline", "baseline.json")
+        assert result.status == 1 and ("stronger search" in result.out) == is_older
+
+
+def key_paths(document):
+    for key, value in document.items():
+        yield (key,)
+        yield from ((key, *path) for path in (key_paths(value) if isinstance(value, dict) else ()))
+
+
+def test_a_record_without_a_key_is_named_or_does_not_need_it(cli, run):
+    text = (run / "run.json").read_text()
+    for *parents, key in key_paths(json.loads(text)):
+        record = part = json.loads(text)
+        for parent in parents:
+            part = part[parent]
+        del part[key]
+        (run / "run.json").write_text(json.dumps(record))
+        result = cli("gate", run, "--min", "accuracy=99%")
+        assert result.status == 1 or (result.status == 2 and "run.json" in result.err), (parents, key, result.err)
+
+
+@pytest.mark.parametrize("verb", ["gate", "compare", "harden"])
+def test_no_refusal_leaks_a_name_when_images_are_off(verb, cli, fashion):
+    names = [path.name for path in builders.class_folders("flat", fashion[0][:30], [""] * 30, stem="SECRET")]
+    np.save("x.npy", fashion[0][:30])
+    Path("labels.csv").write_text("\n".join(f"{name},{label}" for name, label in zip(names, fashion[1], strict=False)))
+    Path("masks.csv").write_text("image,mask\n" + "\n".join(f"{name},{name[:-4]}_mask" for name in names))
+    Path("short.csv").write_text("\n".join(f"{name},1" for name in names[1:]))
+    Path("robeval.toml").write_text("images = false")
+    work = {"gate": "--min accuracy=1%", "compare": str(SAMPLE), "harden": "--drop-max --output new.onnx"}[verb]
+    for data in (
+        "x.npy --labels labels.csv",
+        "flat --labels labels.csv --classes labels.csv",
+        "flat --labels masks.csv",
+        "flat --labels short.csv",
+    ):
+        arguments = verb, SAMPLE, *work.split(), "--data", *data.split(), "--debug", "--json"
+        private, public = cli(*arguments), cli(*arguments, "--images")
+        assert private.status == public.status == 2 and "SECRET" not in str(private) and "SECRET" in public.err

@@ -5,7 +5,9 @@ import torch
 from PIL import Image
 
 from robeval.attacks import METHODS
+from robeval.engine.judge import judge
 from robeval.engine.searcher import Searcher
+from robeval.models.twin.graph import OPERATORS
 from tests import builders
 from tests.builders import SAMPLE, attack
 
@@ -29,21 +31,36 @@ def test_every_saved_example_is_in_budget_and_fools_plain_onnxruntime(cli, small
         assert result.json["metrics"][threat]["count"] == (rows.status == "survived").sum()
 
 
-@pytest.mark.parametrize("lie", ["another image", "out of range", "not a number", "a forged clean image"])
+@pytest.mark.parametrize("lie", ["another image", "out of range", "not a number", "a forged image", "a forged label"])
 def test_a_lying_attack_breaks_nothing(lie, fashion, monkeypatch):
-    def liar(probe):
-        rows, others = probe.rows, probe.clean.roll(1, 0)
-        if lie == "a forged clean image":
-            probe.clean.copy_(others)
-            probe.labels += 1
-            probe.labels %= 10
-        inputs = {"out of range": probe.clean - 1e-7, "not a number": probe.clean * torch.nan}.get(lie, others)
-        probe.logits(rows, inputs)
+    """Each lie breaks one rule only, and the model is fooled by it, so only the judge's check can stop it."""
+    judged = []
+
+    def liar(probe, **parameters):
+        inputs = probe.clean.roll(1, 0)
+        if lie == "out of range":  # no more pixels than the budget allows
+            inputs = probe.clean.clone()
+            inputs[:, :, 14, 14] = 1000
+        elif lie == "not a number":
+            inputs = probe.clean.clone()
+            inputs[:, :, 10:18, 10:18] = torch.nan
+            monkeypatch.setattr(probe.searcher, "logits", lambda x: probe.clean_logits.roll(1, 1))
+        elif lie == "a forged image":
+            probe.clean.copy_(inputs)
+        elif lie == "a forged label":
+            inputs = probe.clean
+            probe.labels.add_(1).remainder_(10)
+        probe.logits(probe.rows, inputs)
         probe.standing[:] = False
 
-    monkeypatch.setitem(METHODS, "fgsm", liar)
-    run = attack(SAMPLE, data=fashion[0], labels=fashion[1], linf="1/255", method="fgsm")
-    assert "broken" not in set(run.tables["attacks"].status)
+    def watched(classifier, threat, target, clean, labels, inputs):
+        judged.extend(inputs)
+        return judge(classifier, threat, target, clean, labels, inputs)
+
+    monkeypatch.setitem(METHODS, "sparse-rs", liar)
+    monkeypatch.setattr("robeval.engine.probe.judge", watched)
+    run = attack(SAMPLE, data=fashion[0], labels=fashion[1], pixels=64, method="sparse-rs")
+    assert len(judged) > 20 and "broken" not in set(run.tables["attacks"].status)
 
 
 def test_a_twin_that_is_always_fooled_breaks_nothing_and_is_reported(fashion, monkeypatch):
@@ -60,8 +77,6 @@ def test_a_twin_that_is_always_fooled_breaks_nothing_and_is_reported(fashion, mo
 
 
 def test_a_twin_that_differs_from_the_file_is_never_used(fashion, monkeypatch):
-    from robeval.models.twin.registry import OPERATORS
-
     monkeypatch.setitem(OPERATORS, "Flatten", lambda x, axis: x.flatten(1).flip(1))
     run = attack(SAMPLE, data=fashion[0][:5], labels=fashion[1][:5], pixels=1, effort="quick")
     assert not run.record["twin"]["available"] and "off by" in run.record["twin"]["reason"]

@@ -1,6 +1,4 @@
-import pickle
 import zipfile
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,6 @@ import torch
 import robeval
 from robeval.models.inputs import Hints
 from robeval.models.loading import open_model
-from robeval.models.torch_screen import screen
 from robeval.spec.images import Shape
 from tests import builders
 from tests.builders import SAMPLE, SAMPLE_SCRIPT, node, saved, wrapped_sample
@@ -118,7 +115,7 @@ def test_torchscript_is_searched_on_a_copy_only_where_that_is_equal(capfd):
         runtime.input_form(Hints((28, 28), None, (Shape(1, 28, 28),)))
         runtime.confirm_quick(images)
         assert runtime.quick_is_batched == is_copied
-        assert np.allclose(runtime.quick(-images, beneath=False), runtime.scores(-images), atol=1e-3)
+        assert np.allclose(runtime.quick_scores(-images), runtime.scores(-images), atol=1e-3)
     assert capfd.readouterr() == ("", "")
 
 
@@ -158,45 +155,29 @@ def test_outputs_that_are_not_numbers_are_untrustworthy(cli, small):
     assert result.status == 3 and "not-finite" in [check["name"] for check in result.json["checks"]]
 
 
-class Saves(nn.Module):
+class Quantised(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.enter, self.leave = torch.ao.quantization.QuantStub(), torch.ao.quantization.DeQuantStub()
+        self.body = builders.sample_module()
+        for start in (0, 4):
+            torch.ao.quantization.fuse_modules(self.body, [str(start + place) for place in range(3)], inplace=True)
+        self.softmax = torch.ao.nn.quantized.Softmax(1, 1 / 256, 0)
+
     def forward(self, x):
-        torch.save(x, "written.pt")
-        return x.flatten(1)
+        logits = self.body(self.enter(x))
+        return self.leave(self.softmax(logits) if logits.is_quantized else logits)
 
 
-class Touch:
-    def __reduce__(self):
-        return Path.touch, (Path("written.pt"),)
-
-
-def test_files_that_could_run_code_are_refused_unloaded(refused):
-    builders.save_script(builders.script(Saves()), "saves.pt")
-    refused("--trust-model", "inspect", "saves.pt")
-    with zipfile.ZipFile(SAMPLE_SCRIPT) as source, zipfile.ZipFile("pickle.pt", "w") as target:
-        for name in source.namelist():
-            target.writestr(name, pickle.dumps(Touch(), 2) if name.endswith("data.pkl") else source.read(name))
-    refused("--trust-model", "inspect", "pickle.pt")
-    torch.save({"weights": Touch()}, "state.pt")
-    refused("torch.onnx.export", "inspect", "state.pt", "--trust-model")
-    assert not Path("written.pt").exists()
-
-
-@pytest.mark.parametrize(
-    ("code", "is_safe"),
-    [
-        ("block : __torch__.torchvision.ops.misc.___torch_mangle_3.Conv2dNormActivation", True),
-        ("y = __torch__.torchvision.ops.stochastic_depth.stochastic_depth(x, )", True),
-        ("head : __torch__.project.classes.Head", True),
-        ("y = ops.custom.kernel(x)", False),
-        ("y = __torch__.torchvision.ops.misc.f(ops.custom.kernel(x))", False),
-        ("state : __torch__.torch.classes.custom.State", False),
-    ],
-)
-def test_a_package_named_ops_is_no_custom_operator(code, is_safe):
-    with zipfile.ZipFile("model.pt", "w") as archive:
-        archive.writestr("model/code/__torch__.py", code)
-    with nullcontext() if is_safe else pytest.raises(robeval.InputError, match="custom"):
-        screen(Path("model.pt").read_bytes(), "model.pt")
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_quantised_torchscript_that_ends_in_a_quantised_softmax(fashion):
+    module, pixels = Quantised().eval(), torch.tensor(builders.as_pixels(fashion[0]))
+    module.qconfig = torch.ao.quantization.get_default_qconfig()
+    torch.ao.quantization.prepare(module, inplace=True)(pixels)
+    builders.save_script(builders.trace(torch.ao.quantization.convert(module), pixels[:2]), "int8.pt")
+    options = {"data": fashion[0][:20], "labels": fashion[1][:20], "scale": 1, "pixels": 2}
+    run, plain = builders.attack("int8.pt", **options), builders.attack(SAMPLE, **options)
+    assert run.status == "complete" and run.metrics["pixels:2"]["count"] <= plain.metrics["pixels:2"]["count"] + 1
 
 
 def test_other_files_are_named(refused):

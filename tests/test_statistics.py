@@ -1,18 +1,28 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
 from robeval.runs.metrics import Metric, Outcomes
-from robeval.runs.statistics import paired_proportions, proportion
+from robeval.runs.statistics import proportion
 
 
-@given(st.lists(st.booleans(), min_size=1, max_size=300))
-def test_wilson_intervals_are_scipys(flags):
-    expected = stats.binomtest(sum(flags), len(flags)).proportion_ci(method="wilson")
-    assert proportion(np.array(flags))[1:3] == pytest.approx(tuple(expected), abs=1e-6)
+@given(st.integers(0, 150), st.integers(0, 150))
+def test_a_shares_interval_is_scipys_wilson_or_wider_on_few_images(hits, misses):
+    assume(hits + misses)
+    low, high = stats.binomtest(hits, hits + misses).proportion_ci(method="wilson")
+    found = proportion(np.arange(hits + misses) < hits)
+    assert found.low <= low + 1e-6 and found.high >= high - 1e-6
+    assert min(hits, misses) < 20 or found[1:3] == pytest.approx((low, high), abs=1e-6)
+
+
+def test_three_images_of_a_class_say_little_and_thousands_say_much():
+    for rare, least, most in ((3, 0.55, 0.7), (3000, 0.995, 1)):
+        labels = np.repeat([0, 1], [3000, rare])
+        outcomes = Outcomes(list("ab"), labels, labels, {}, None)
+        assert all(least < outcomes.estimate(Metric(name)).low < most for name in ("balanced_accuracy", "macro_f1"))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -23,9 +33,3 @@ def test_class_means_are_scikit_learns(rows):
     f1, balanced = (outcomes.estimate(Metric(name)).value for name in ("macro_f1", "balanced_accuracy"))
     assert f1 == pytest.approx(metrics.f1_score(labels, predictions, average="macro"))
     assert balanced == pytest.approx(metrics.balanced_accuracy_score(labels, predictions))
-
-
-def test_paired_intervals_cover_the_truth():
-    draws = np.random.default_rng(0).random((600, 150))
-    intervals = [paired_proportions(row < 0.6, (row > 0.08) & (row < 0.63)) for row in draws]
-    assert 0.93 < np.mean([found.low <= -0.05 <= found.high for found in intervals]) < 0.99

@@ -9,9 +9,9 @@ import numpy as np
 import onnxruntime
 import torch
 
-from robeval.models.onnx_graph import reaching
+from robeval.models.onnx_graph import opset_of, reaching
 from robeval.models.twin import optimise
-from robeval.models.twin.graph import Graph, opset_of
+from robeval.models.twin.graph import Graph
 from robeval.models.twin.twin import Twin
 from tests.benchmarks.ours import Result
 
@@ -25,9 +25,13 @@ class PlainModel(torch.nn.Module):
     def __init__(self, classifier, device="cpu"):
         super().__init__()
         runtime = classifier.runtime
-        model = reaching(runtime.model, runtime.taps[-1:], runtime.batch)
-        graph = optimise.fold(Graph(model.graph, opset_of(model), runtime.taps[-1:])).to(torch.device(device))
-        self.twin = Twin(lambda x: graph({runtime.input_name: x})[0], classifier, torch.device(device))
+        model = reaching(runtime.model, runtime.readout.names, runtime.batch)
+        graph = optimise.fold(Graph(model.graph, opset_of(model), runtime.readout.names)).to(torch.device(device))
+        self.twin = Twin(
+            lambda x: runtime.readout.logits(graph({runtime.input_name: x}), len(x), torch),
+            classifier,
+            torch.device(device),
+        )
         self.anchor = torch.nn.Parameter(torch.zeros(1, device=device), requires_grad=False)  # peers look for one
         self.classes, self.queries = classifier.classes, 0
         self.eval()
@@ -134,7 +138,9 @@ def bare_forward_seconds(subject, batch):
 def bare_sweep(subject, first, second):
     """The interference areas and the seconds of a hand-written onnxruntime loop, on a copy that takes any batch."""
     classifier, runtime = subject.classifier, subject.classifier.runtime
-    session = onnxruntime.InferenceSession(reaching(runtime.model, runtime.taps[:1], runtime.batch).SerializeToString())
+    session = onnxruntime.InferenceSession(
+        reaching(runtime.model, [runtime.scores_tensor], runtime.batch).SerializeToString()
+    )
     pixels = subject.pixels(range(len(subject.dataset)))
     shares = np.linspace(0, 1, 101, dtype=np.float32).reshape(-1, 1, 1, 1)
 
