@@ -66,6 +66,7 @@ def test_pickles_that_could_run_code_are_refused_unloaded(suffix, refused):
         ("y = __torch__.torchvision.ops.stochastic_depth.stochastic_depth(x, )", True),
         ("head : __torch__.project.classes.Head", True),
         ('y = torch.pad(getattr(self, "0").forward(x, ), [1, 1], "reflect")', True),
+        ('def forward(self, x):\n  ops = self.ops\n  return getattr(ops, "0").forward(x, )', True),
         ("y = ops.custom.kernel(x)", False),
         ("y = __torch__.torchvision.ops.misc.f(ops.custom.kernel(x))", False),
         ("state : __torch__.torch.classes.custom.State", False),

@@ -90,20 +90,27 @@ def _unknown_in_pickle(content: bytes) -> Iterator[str]:
 
 def _unknown_in_code(tree: ast.AST) -> Iterator[str]:
     nodes = list(ast.walk(tree))
-    own_names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    own_names |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    variables = {id(name) for node in nodes if isinstance(node, ast.FunctionDef) for name in _variables(node)}
     inner = {id(node.value) for node in nodes if isinstance(node, ast.Attribute)}
     for node in nodes:
         if isinstance(node, ast.Name | ast.Attribute) and id(node) not in inner:
-            if not _is_known(parts := _dotted(node)):
+            is_variable = isinstance(node, ast.Name) and (id(node) in variables or isinstance(node.ctx, ast.Store))
+            if not is_variable and not _is_known(parts := _dotted(node)):
                 yield ".".join(parts).strip(".")
         elif isinstance(node, ast.Call):
-            if isinstance(node.func, ast.Name) and node.func.id not in _BUILT_INS | own_names:
+            if isinstance(node.func, ast.Name) and node.func.id not in _BUILT_INS and id(node.func) not in variables:
                 yield node.func.id
             # A method of a tensor or of a text is the operator of that name.
             texts = [part.value for part in node.args[1:] if isinstance(part, ast.Constant)]
             if _dotted(node.func) == ["getattr"] and not (texts and _is_known(["", str(texts[0])])):
                 yield ast.unparse(node)[:40]
+
+
+def _variables(function: ast.FunctionDef) -> list[ast.Name]:
+    """Each use of a name that the function sets. It may be `ops`, where a model has layers of that name."""
+    names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+    own = {name.id for name in names if isinstance(name.ctx, ast.Store)} | {part.arg for part in function.args.args}
+    return [name for name in names if name.id in own]
 
 
 def _dotted(node: ast.AST) -> list[str]:
