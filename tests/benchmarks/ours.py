@@ -3,6 +3,7 @@
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from robeval.spec.methods import Method
 from robeval.spec.plan import Plan, Sweeps
 from robeval.spec.progress import Progress
 
+_LEAST_SECONDS = 5
+
 
 class Result(NamedTuple):
     survivors: int
@@ -24,20 +27,33 @@ class Result(NamedTuple):
     seconds: float
 
 
+def repeated(measure):
+    """Measures again until that has taken long enough to mean something, and gives the mean time."""
+    results = [measure()]
+    while sum(result.seconds for result in results) < _LEAST_SECONDS:
+        results.append(measure())
+    return results[0]._replace(seconds=fmean(result.seconds for result in results))
+
+
 def _timed(subject, worker, plan):
     with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        if plan.attacks:
+            worker.describe_twin()
         crew = LocalCrew(worker)
         store = Store(Path(folder), {"passes": [], **sharding(subject.classifier.shape, worker.uses_gpu, crew)}, None)
-        started = time.perf_counter()
         run_stages(subject, plan, shards := Shards(store, crew, Progress()))
         seconds = time.perf_counter() - started
         return join_shards(map(store.load, shards.names)), seconds
 
 
 def attack(subject, method, threat, device="cpu"):
-    """The time includes judging, the search for 8-bit examples, and writing the shards."""
+    """The time includes building the twin, judging, the search for 8-bit examples, and writing the shards."""
+    return repeated(lambda: _attack(subject, method, threat, device))
+
+
+def _attack(subject, method, threat, device):
     worker = Worker(subject.classifier, subject.trial_pixels(), device)
-    worker.describe_twin()
     facts, seconds = _timed(subject, worker, Plan(((Method.parse(method), threat),)))
     correct = np.sum(facts["images"]["label"] == facts["images"]["prediction"])
     broken = len(np.unique(facts["found"]["image"])) if "found" in facts else 0

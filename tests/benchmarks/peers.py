@@ -9,35 +9,29 @@ import numpy as np
 import onnxruntime
 import torch
 
-from robeval.models.onnx_graph import opset_of, reaching
-from robeval.models.twin import optimise
-from robeval.models.twin.graph import Graph
+from robeval.models.onnx_graph import reaching
 from robeval.models.twin.twin import Twin
-from tests.benchmarks.ours import Result
+from tests.benchmarks.ours import Result, repeated
 
 
 class PlainModel(torch.nn.Module):
-    """The file as an ordinary eager torch model with frozen weights, which is what a peer's user would wrap.
+    """The very network that robeval searches on, channels-last and with its other rewrites, as an eager torch model.
 
     An int8 file gets straight-through gradients, without which no gradient peer could attack it.
     """
 
     def __init__(self, classifier, device="cpu"):
         super().__init__()
-        runtime = classifier.runtime
-        model = reaching(runtime.model, runtime.readout.names, runtime.batch)
-        graph = optimise.fold(Graph(model.graph, opset_of(model), runtime.readout.names)).to(torch.device(device))
-        self.twin = Twin(
-            lambda x: runtime.readout.logits(graph({runtime.input_name: x}), len(x), torch),
-            classifier,
-            torch.device(device),
-        )
+        device = torch.device(device)
+        self.twin = Twin(next(classifier.runtime.networks(device)), classifier, device)
         self.anchor = torch.nn.Parameter(torch.zeros(1, device=device), requires_grad=False)  # peers look for one
         self.classes, self.queries = classifier.classes, 0
         self.eval()
 
     def forward(self, x):
         self.queries += len(x)
+        if x.requires_grad:
+            (x := x.view_as(x)).register_hook(torch.Tensor.contiguous)  # peers call view on their gradients
         return self.twin(x)
 
 
@@ -112,6 +106,10 @@ def torchattacks_one_pixel(model, pixels, labels, threat, batch, population, gen
 
 
 def measure(peer, subject, threat, device="cpu", **parameters):
+    return repeated(lambda: _measure(peer, subject, threat, device, **parameters))
+
+
+def _measure(peer, subject, threat, device, **parameters):
     """A peer gets the benefit of the doubt: its example counts if it fools either the file or the peer's own copy."""
     model, pixels = PlainModel(subject.classifier, device), subject.pixels(range(len(subject.dataset)))
     x, labels = torch.tensor(pixels, device=device), torch.tensor(subject.labels, device=device)

@@ -25,6 +25,7 @@ _ROLES = dict.fromkeys(_LAYERS, Role.LAYER) | {
 }
 # Directly after a layer these are part of it, and onnxruntime would compute it otherwise if they were parted.
 _FINISHING = ("Add", "QLinearAdd", "QuantizeLinear", "DequantizeLinear")
+_MOVING = ("Cast", "Flatten", "Reshape", "Squeeze")  # which may come between an int8 layer and its return to floats
 
 
 def dataflow(graph: onnx.GraphProto, output: str) -> Dataflow:
@@ -37,9 +38,11 @@ def dataflow(graph: onnx.GraphProto, output: str) -> Dataflow:
         if node.op_type == "TopK":
             steps[node.output[1]] = Step(Role.RANK, tuple(reads(node)))
     flow = Dataflow(steps, image)
-    for name in (node.output[0] for node in nodes if node.op_type in _FINISHING):
-        if len(sources := flow.sources(name)) == 1 and flow.is_layer(sources[0]):
-            steps[name] = steps[name]._replace(role=Role.LAYER)
+    dequantised = {node.input[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    for node in nodes:
+        is_finishing = node.op_type in _FINISHING or (node.op_type in _MOVING and node.output[0] in dequantised)
+        if is_finishing and len(sources := flow.sources(node.output[0])) == 1 and flow.is_layer(sources[0]):
+            steps[node.output[0]] = steps[node.output[0]]._replace(role=Role.LAYER)
     return flow
 
 
