@@ -60,7 +60,7 @@ def test_a_lying_attack_breaks_nothing(lie, fashion, monkeypatch):
     monkeypatch.setitem(METHODS, "sparse-rs", liar)
     monkeypatch.setattr("robeval.engine.probe.judge", watched)
     run = attack(SAMPLE, data=fashion[0], labels=fashion[1], pixels=64, method="sparse-rs")
-    assert len(judged) > 20 and "broken" not in set(run.tables["attacks"].status)
+    assert len(judged) > 20 and "found" not in run.facts
 
 
 def test_a_twin_that_is_always_fooled_breaks_nothing_and_is_reported(fashion, monkeypatch):

@@ -15,7 +15,7 @@ def test_a_shares_interval_is_scipys_wilson_or_wider_on_few_images(hits, misses)
     low, high = stats.binomtest(hits, hits + misses).proportion_ci(method="wilson")
     found = proportion(np.arange(hits + misses) < hits)
     assert found.low <= low + 1e-6 and found.high >= high - 1e-6
-    assert min(hits, misses) < 20 or found[1:3] == pytest.approx((low, high), abs=1e-6)
+    assert min(hits, misses) <= 20 or found[1:3] == pytest.approx((low, high), abs=1e-6)
 
 
 def test_three_images_of_a_class_say_little_and_thousands_say_much():

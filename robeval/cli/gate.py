@@ -27,7 +27,7 @@ _THRESHOLDS: Group = "Thresholds", [
 def gate(terminal: "Terminal", **options: Any) -> None:
     """Pass or fail a model or a saved run, for CI.
 
-    On a model it measures just what the thresholds need. By default its outputs hold no pixel and no image's name.
+    On a model it measures what the thresholds need. By default its outputs hold no pixel and no image's name.
     """
     from robeval.runs import views
 
