@@ -161,3 +161,54 @@ def test_a_vote_falls_when_most_of_its_members_do():
     holds = [(signs * logits @ blend.T >= budget * np.abs(blend @ weights).sum(1)).any(1) for blend in blends]
     expected = np.all(holds, axis=0).sum()
     assert run.status == "complete" and expected <= survivors(run, str(run.plan.threats[0])).sum() <= expected + 1 < 70
+
+
+LOOK_UP = torch.arange(256.0) / 255
+OTHER = torch.randn(784, 10, generator=torch.Generator().manual_seed(0)) / 100
+# In each, the sample model decides, and a small linear model beside it has a gradient.
+BESIDE = {
+    "a one-hot": lambda model, x: (
+        0.6 * TO_SCORES["one-hot by argmax"](model(x)) + 0.4 * (x.flatten(1) @ OTHER).softmax(1)
+    ),
+    "a sharp softmax": lambda model, x: (100 * model(x)).softmax(1) + 0.01 * x.flatten(1) @ OTHER,
+    "a look-up table": lambda model, x: model(LOOK_UP[(x * 255).round().long()]) + 0.01 * x.flatten(1) @ OTHER,
+    "detach": lambda model, x: model(x).detach() + 0.01 * x.flatten(1) @ OTHER,
+    "nothing, but a guard": lambda model, x: torch.where(
+        x.mean((1, 2, 3))[:, None] > 1e-3, (9 * model(x)).softmax(1), 0.1
+    ),
+}
+
+
+class Calling(nn.Module):
+    def __init__(self, call, model=None):
+        super().__init__()
+        self.model, self.call = model or builders.sample_module(), call
+
+    def forward(self, x):
+        return self.call(self.model, x)
+
+
+@pytest.mark.parametrize("form", ["ONNX", "TorchScript"])
+@pytest.mark.parametrize("name", BESIDE)
+def test_a_minor_branchs_gradient_does_not_stand_in_for_the_deciding_ones(name, form, fashion):
+    options = {"data": fashion[0][:24], "labels": fashion[1][:24], "scale": 1, "linf": "6/255", "images": False}
+    run, plain = attack(shipped(Calling(BESIDE[name]), form), **options), attack(SAMPLE, **options)
+    assert run.status == "complete" and run.metrics["linf:6/255"]["count"] <= plain.metrics["linf:6/255"]["count"] + 1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_member_that_no_gradient_can_reach_leaves_no_verdict(fashion):
+    int8 = torch.ao.quantization.quantize_dynamic(builders.sample_module(), {nn.Linear})
+    for module, form in (
+        (Calling(lambda model, x: model(x) + x.flatten(1) @ OTHER, int8), "TorchScript"),
+        (Calling(lambda model, x: model((x > 0.3).float()) + x.flatten(1) @ OTHER), "ONNX"),
+    ):
+        run = attack(shipped(module, form), data=fashion[0][:3], scale=1, linf="0.5/255", effort="quick")
+        assert run.status == "untrustworthy" and "a part of it" in run.record["twin"]["reason"]
+
+
+@pytest.mark.parametrize("size", [1, 16])
+def test_a_model_that_takes_its_batch_apart(size, fashion):
+    module = Calling(lambda model, x: torch.cat([(30 * model(part)).softmax(1) for part in x.split(size)]))
+    options = {"data": fashion[0][:20], "labels": fashion[1][:20], "scale": 1, "linf": "6/255", "effort": "quick"}
+    assert attack(module, **options).metrics == attack(SAMPLE, **options).metrics

@@ -95,3 +95,12 @@ def test_two_heads_of_two_classes_in_torchscript(fashion):
     assert robeval.inspect(path, data=fashion[0], scale=1, head=1).record["model"]["head"] == "output.1"
     path = shipped(Giving(lambda z: (z[:, :2], z[:, :2].diff().sigmoid(), z[:, :2].softmax(1))), "TorchScript")
     assert robeval.inspect(path, data=fashion[0], scale=1).record["model"]["head"] == "output.0"
+
+
+def test_a_label_that_does_not_follow_the_scores_needs_a_choice(fashion):
+    options = {"data": fashion[0], "labels": fashion[1], "scale": 1}
+    assert robeval.inspect(shipped(Giving(lambda z: (z, z.argmax(1) + 1)), "ONNX"), **options).accuracy.value > 0.8
+    path = shipped(Giving(lambda z: (z, (z + 4 * torch.eye(10)[6]).argmax(1))), "TorchScript")
+    with pytest.raises(robeval.InputError, match="looks like its label"):
+        robeval.inspect(path, **options)
+    assert robeval.inspect(path, head=0, **options).accuracy.value > 0.8

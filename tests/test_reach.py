@@ -7,6 +7,7 @@ import torch
 import robeval
 from tests import builders
 from tests.builders import attack, node, survivors
+from tests.exports import shipped
 from tests.test_attacks import linear_optimum
 
 
@@ -102,3 +103,24 @@ def test_an_input_that_makes_the_output_nan_breaks_its_image(threat, target):
     assert survivors(run, threat).tolist() == [False] * 4 + [threat != "pixels:1"] * 6
     assert run.status == "complete" and "not-finite-examples" in [check.name for check in run.checks]
     assert set(run.tables["attacks"].adversarial_label.dropna()) == {-1}
+
+
+class Overflowing(torch.nn.Module):
+    def __init__(self, weights):
+        super().__init__()
+        self.weights = torch.tensor(weights)
+
+    def forward(self, x):
+        powers = (8 * ((x.flatten(1) - 0.5) @ self.weights + torch.tensor([9.0, 0, 0]))).exp()
+        return powers / powers.sum(1, keepdim=True)
+
+
+@pytest.mark.parametrize("form", ["ONNX", "TorchScript"])
+def test_a_softmax_that_overflows_within_the_budget(form):
+    """No other class is within reach, and the way to NaN is to make the model surer."""
+    random = np.random.default_rng(0)
+    weights, pixels = random.normal(size=(36, 3)).astype(np.float32), random.uniform(0.4, 0.6, (40, 1, 6, 6))
+    highest = 9 + (pixels.reshape(40, -1) - 0.5) @ weights[:, 0] + 0.07 * np.abs(weights[:, 0]).sum()
+    run = attack(shipped(Overflowing(weights), form, (1, 6, 6)), data=np.float32(pixels), scale=1, size=6, linf=0.07)
+    expected = 8 * highest < np.log(np.finfo(np.float32).max)
+    assert 5 < expected.sum() < 35 and np.array_equal(survivors(run, "linf:0.07"), expected)

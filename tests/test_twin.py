@@ -3,6 +3,7 @@ from collections import Counter
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from onnx.backend.test.loader import load_model_tests
@@ -172,14 +173,15 @@ def test_an_operator_that_onnx_defines_through_others_has_gradients(opset):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("kind", ["LogisticRegression", "SGDClassifier", "RidgeClassifier"])
+@pytest.mark.parametrize("kind", ["LogisticRegression", "SGDClassifier", "RidgeClassifier", "one-vs-rest"])
 def test_scikit_learns_linear_models_meet_the_closed_form(kind, classes):
     from skl2onnx import convert_sklearn
     from skl2onnx.common.data_types import FloatTensorType
-    from sklearn import decomposition, impute, linear_model, pipeline, preprocessing
+    from sklearn import decomposition, impute, linear_model, multiclass, pipeline, preprocessing
 
     _, _, _, pixels, labels = builders.linear(classes=classes, count=200)
-    rows, model = pixels.reshape(200, -1), getattr(linear_model, kind)(random_state=0)
+    rows, model = pixels.reshape(200, -1), getattr(linear_model, kind, linear_model.LogisticRegression)(random_state=0)
+    model = multiclass.OneVsRestClassifier(model) if kind == "one-vs-rest" else model
     steps = impute.SimpleImputer(), preprocessing.StandardScaler(), decomposition.PCA(30), model
     fitted = pipeline.make_pipeline(*steps).fit(rows, labels)
     path = builders.saved(convert_sklearn(fitted, initial_types=[("x", FloatTensorType([None, 36]))]))
@@ -210,3 +212,12 @@ def test_a_twin_that_drifts_from_an_int8_file_serves_if_it_points_the_way(is_a_d
     if is_a_direction:
         assert run.record["twin"]["disagreement"] > 0.3
         assert run.metrics["linf:4/255"]["count"] <= faithful.metrics["linf:4/255"]["count"] < 12
+
+
+def test_a_file_that_onnxruntime_has_optimised():
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = "fused.onnx"
+    onnxruntime.InferenceSession(SAMPLE, options)
+    assert {"FusedConv", "FusedGemm"} <= {node.op_type for node in onnx.load("fused.onnx").graph.node}
+    assert_same_gradient(builders.sample_module(), "fused.onnx", (1, 28, 28))

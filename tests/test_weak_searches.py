@@ -10,15 +10,12 @@ import robeval
 from tests import builders
 from tests.builders import SAMPLE, attack, node
 
-LOOK_UP = [
-    node("Mul", ["x", "k"], ["a"]),
-    node("Round", ["a"], ["b"]),
-    node("Cast", ["b"], ["level"], to=7),
-    node("Gather", ["table", "level"], ["pixels"]),
-]
 FRONTS = {
     "an unknown operator": (builders.opaque("x", "pixels"), {}),
-    "a look-up table": (LOOK_UP, {"k": np.float32(255), "table": np.arange(256, dtype=np.float32) / 255}),
+    "a threshold": (
+        [node("Greater", ["x", "half"], ["a"]), node("Cast", ["a"], ["pixels"], to=1)],
+        {"half": np.float32(0.3)},
+    ),
     "a zero gradient": (
         [node("Mod", ["x", "step"], ["rest"], fmod=1), node("Sub", ["x", "rest"], ["pixels"])],
         {"step": np.float32(2**-16)},

@@ -11,7 +11,7 @@ import click
 from robeval.cli import compare, gate, harden, inspect, measure
 from robeval.cli.options import Outcome
 from robeval.spec import VERSION
-from robeval.spec.errors import RobevalError, UntrustworthyError, cause
+from robeval.spec.errors import ChangedError, RobevalError, UntrustworthyError, cause
 from robeval.spec.text import printable
 
 _COMMANDS = (
@@ -65,7 +65,7 @@ def run(arguments: list[str]) -> int:
         message = f"robeval crashed ({type(crash).__name__}: {cause(crash)}). --debug shows where."
     if error and "--debug" in arguments:
         traceback.print_exception(error)
-    if outcome.unfinished and status != 2:
+    if outcome.unfinished and status != 2 and not isinstance(error, ChangedError):
         message += f" To carry on, run the same command with --out {outcome.unfinished}"
     click.echo(printable(message if status == 130 else f"Error: {message}"), err=True)
     if "--json" in arguments:

@@ -49,6 +49,8 @@ class Passes:
         if self.plan.effort == "standard" and len(dead := np.flatnonzero(self.standing & self.dead & ~self.flat)):
             self._pass(task, _PATIENT_LEVEL, dead, "a dead layer")
         self._escalate(replace(task, black_box=True), self.standing & self.flat)
+        for side in range(len(self.subject.classifier.runtime.side_readouts)):
+            self._escalate(replace(task, side=side), self.standing)
 
     def _escalate(self, task: Search, chosen: np.ndarray) -> None:
         if len(images := np.flatnonzero(chosen)):
@@ -58,6 +60,7 @@ class Passes:
         task, store = replace(task, level=level), self.shards.store
         names = {"method": str(task.method), "threat": str(task.threat), "level": level}
         reason = f"flat gradients, black-box: {reason}" if task.black_box else reason
+        reason = reason if task.side is None else f"side readout {task.side + 1}: {reason}"
         store.update(passes=[*store.record["passes"], {**names, "images": len(images), "reason": reason}])
 
         def work(indices: np.ndarray) -> Work:
@@ -71,7 +74,7 @@ class Passes:
             clean = dict(zip(broken, self.subject.pixels(broken), strict=True))
             return {"searched": searched, **save_findings(store, str(task.method), task.threat, found, clean)}
 
-        is_again = level > 0 or task.black_box
+        is_again = level > 0 or task.black_box or task.side is not None
         title = f"{task.threat}, {len(images):,} images again" if is_again else f"{task.method.name} at {task.threat}"
         prefix, size = f"attack-{len(store.record['passes']):03}", max(4, self.shards.size // 4**level)
         facts = self.shards.run(Stage(title, prefix, images, size, work, as_shard, is_again, task))

@@ -25,6 +25,8 @@ def search(
     if probe.standing.any():
         METHODS[task.method.name](probe, **({"level": task.level} if is_auto else task.method.parameters))
     effort = {**probe.counts, "closed": probe.closed, "promised": probe.promised}
+    if task.side is not None:  # it does not speak for the model, so it cannot mislead about it either
+        effort["denied"] = torch.zeros_like(probe.counts["denied"])
     effort["on_gpu"] = torch.full_like(probe.standing, searcher.on_gpu)
 
     pngs = _as_pngs(searcher, task, pixels, labels, probe.findings)

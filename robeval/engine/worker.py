@@ -1,7 +1,7 @@
 """The units of work. Each is a function of its arguments alone, whether it runs here, on resume or on a cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -31,12 +31,14 @@ class Worker:
     trial_pixels: np.ndarray
     device: str = "cpu"
     advance: Advance = ignore  # is told how far the current unit has come
-    _searcher: "Searcher | None" = None
+    _searchers: dict[int | None, "Searcher"] = field(default_factory=dict)  # by their side readout
     gpu_fault: str = ""  # why the search moved to the CPU
 
     @property
     def uses_gpu(self) -> bool:
-        return self.classifier.runtime.runs_on == "cuda" or (self._searcher is not None and self._searcher.on_gpu)
+        return self.classifier.runtime.runs_on == "cuda" or any(
+            searcher.on_gpu for searcher in self._searchers.values()
+        )
 
     def describe_twin(self) -> dict[str, Any]:
         searcher = self._with_searcher(lambda searcher: searcher)
@@ -71,17 +73,19 @@ class Worker:
         """What the search of each image took and how near it came; and the confirmed examples, by place."""
         from robeval.engine.search import search
 
-        return self._with_searcher(lambda searcher: search(searcher, task, pixels, labels, self.advance))
+        return self._with_searcher(lambda searcher: search(searcher, task, pixels, labels, self.advance), task.side)
 
-    def _with_searcher(self, work: Callable[["Searcher"], Result]) -> Result:
+    def _with_searcher(self, work: Callable[["Searcher"], Result], side: int | None = None) -> Result:
         """Work that fails on a GPU is done again on the CPU, unless the user asked for the GPU."""
         from robeval.engine.searcher import Searcher  # brings in torch, which sweeps do without
         from robeval.models.twin.twin import choose_device
 
         device = "cpu" if self.gpu_fault else choose_device(self.device).type
         try:
-            self._searcher = self._searcher or Searcher(self.classifier, self.trial_pixels, device)
-            return work(self._searcher)
+            if side not in self._searchers:
+                runtime = self.classifier.runtime if side is None else self.classifier.runtime.on_side_readout(side)
+                self._searchers[side] = Searcher(replace(self.classifier, runtime=runtime), self.trial_pixels, device)
+            return work(self._searchers[side])
         except (NoTwinError, RuntimeError) as error:  # running out of memory is one of the latter
             if device == "cpu":
                 raise
@@ -90,5 +94,5 @@ class Worker:
                     f"--device cuda cannot be honoured: the search fails on the GPU ({cause(error)}). "
                     "--device auto then searches on the CPU."
                 ) from error
-            self._searcher, self.gpu_fault = None, cause(error)
-        return self._with_searcher(work)
+            self._searchers, self.gpu_fault = {}, cause(error)
+        return self._with_searcher(work, side)

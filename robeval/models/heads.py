@@ -62,6 +62,20 @@ def require_agreement(heads: Outputs, threshold: float | None) -> None:
             raise _ambiguity(list(heads), "they disagree")
 
 
+def require_matching_labels(head: str, scores: np.ndarray, decision: Decision, labels: Outputs) -> None:
+    """A label may be spelt as any number, but the same decision must always get the same one."""
+    is_tied = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) > 1
+    decisions = [rule.of(scores)[~is_tied].tolist() for rule in (decision, Decision(decision.output))]
+    for name, values in labels.items():
+        spelt = values[~is_tied, 0].tolist()
+        if all(len(set(zip(decided, spelt, strict=True))) > len(set(decided)) for decided in decisions):
+            raise InputError(
+                f"The model's output '{name}' looks like its label, but does not follow the largest score in '{head}'. "
+                f"If you decide by those scores, pass --head {head}. If you use the label, export the scores that "
+                "it is taken from, or give its --threshold."
+            )
+
+
 def _in_same_order(first: np.ndarray, second: np.ndarray) -> bool:
     """Row by row, but for rounding and ties."""
     first, second = np.nan_to_num(first).clip(-15, 15), np.nan_to_num(second).clip(-15, 15)

@@ -68,7 +68,8 @@ def stated_recipe(model: onnx.ModelProto) -> tuple[Recipe | None, bool]:
 
 
 def stated_classes(model: onnx.ModelProto) -> list[str] | None:
-    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+    # The last are the whole model's: one-vs-rest has earlier ones for each of its parts.
+    for attribute in (attribute for node in reversed(model.graph.node) for attribute in node.attribute):
         if attribute.name.startswith("classlabels_"):
             return [name.decode() for name in attribute.strings] or [str(number) for number in attribute.ints]
     metadata = _metadata(model)

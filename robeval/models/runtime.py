@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from robeval.models.heads import Outputs, possible_heads, require_agreement
+from robeval.models.heads import Outputs, possible_heads, require_agreement, require_matching_labels
 from robeval.models.inputs import Hints, InputForm
 from robeval.models.scores import UNDECIDED, Decision, output_kind
 from robeval.models.tail.choice import choose_readout, is_ranking, readout_of_scores
 from robeval.models.tail.readout import Readout
+from robeval.models.tail.side_readouts import side_readouts
 from robeval.models.tail.tail import Tail
 from robeval.spec.errors import InputError
 from robeval.spec.recipes import Recipe
@@ -46,9 +47,11 @@ class Runtime(ABC):
     batch: int | None  # where the file fixes it
     output_names: list[str]
     heads: list[str]  # the outputs that could be the scores; the first is used
+    label_outputs: list[str]  # whole numbers that could be the decision, unless the user named the head
     classes: int
     decision: Decision
     readout: Readout
+    side_readouts: list[Readout]
 
     @property
     def head(self) -> str:
@@ -94,11 +97,23 @@ class Runtime(ABC):
     def tail(self, head: str) -> Tail | None:
         """None where a layer gives this output directly, or where the steps after the layers cannot be followed."""
 
+    def on_side_readout(self, number: int) -> Self:
+        """The same model, whose `logits` and networks give that readout."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._use(self.side_readouts[number])
+        return other
+
     def require_one_head(self, inputs: np.ndarray) -> None:
+        if self.label_outputs:
+            scores, *labels = self.outputs(inputs, [self.head, *self.label_outputs])
+            require_matching_labels(
+                self.head, scores, self.decision, dict(zip(self.label_outputs, labels, strict=True))
+            )
         if len(self.heads) > 1:
             with_noise = np.concatenate([inputs, self.form.trial_inputs(6)])
-            scores = dict(zip(self.heads, self.outputs(with_noise, self.heads), strict=True))
-            require_agreement(scores, self.decision.threshold)
+            heads = dict(zip(self.heads, self.outputs(with_noise, self.heads), strict=True))
+            require_agreement(heads, self.decision.threshold)
 
     def confirm_quick(self, inputs: np.ndarray) -> None:
         """Gives up any shortcut that differs from the file on these inputs."""
@@ -117,6 +132,8 @@ class Runtime(ABC):
         if self.class_names:
             hints = hints._replace(classes=len(self.class_names))
         self.output_names, self.heads = list(outputs), possible_heads(outputs, batch, hints, gives_ranking)
+        labels = [name for name, values in outputs.items() if values.dtype.kind in "iu" and values.size == batch]
+        self.label_outputs = [name for name in labels if name not in self.heads and hints.head is None]
 
     def _choose_readout(self, threshold: float | None) -> Tail | None:
         try:
@@ -128,7 +145,9 @@ class Runtime(ABC):
         if threshold is not None and self.classes != 2:
             raise InputError(f"--threshold is for models of two classes; {self.name} has {self.classes}.")
         tail = self.tail(self.head)
-        self._use((tail and choose_readout(tail, self.decision)) or self._plain_readout)
+        readout = choose_readout(tail, self.decision) if tail else None
+        self.side_readouts = side_readouts(tail, readout, self.decision) if tail else []
+        self._use(readout or self._plain_readout)
         return tail
 
     @property

@@ -5,16 +5,18 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from robeval.models.batches import in_batches, same_scores
+from robeval.models.batches import best_batch, in_batches, same_scores
 from robeval.models.inputs import Hints, InputForm, form_of_declared
-from robeval.models.runtime import Network, Runtime
-from robeval.models.tail.of_torch import Place, Tapper, TorchTail, plain
+from robeval.models.runtime import Network, NoTwinError, Runtime
+from robeval.models.tail.of_torch import Recording, Tapper, TorchTail, plain
+from robeval.models.tail.readout import Readout
 from robeval.models.tail.tail import Tail
 from robeval.models.torch_file import checked_source, example_input, load_module, module_hash
 from robeval.spec.errors import InputError, cause
@@ -45,10 +47,10 @@ class TorchRuntime(Runtime):
         with suppress(Exception):  # a trace may have fixed the batch
             if self._outputs(form.trial_inputs(3))[self.head].size == 3 * outputs[self.head].size // count:
                 self.batch = None
-        tail = self._choose_readout(hints.threshold)
-        self._places: list[Place] = []
-        if isinstance(tail, TorchTail) and self.readout.names != [self.head]:
-            self._places = [tail.places[name] for name in self.readout.names]
+        self._find_readouts(hints.threshold)
+        if self.batch is None and not self._reads_any_batch():
+            self.batch = 1
+            self._find_readouts(hints.threshold)
         if self.source.kind == "module":
             self.sha256 = module_hash(self.module, torch.tensor(form.trial_inputs(count)))
         return self.form
@@ -92,10 +94,19 @@ class TorchRuntime(Runtime):
         from robeval.models.twin.networks import torch_networks
 
         module = self.module if device.type == "cpu" else load_module(self.source, device)
-        yield from torch_networks(partial(self._logits, module), self.batch)
+        own = torch_networks(partial(self._logits, module), self.batch)
         # A cast to bytes, `detach` or int8 kernels stop torch's gradients, but not those of the same steps in ONNX.
-        if copy := self._as_onnx():
-            yield from copy.networks(device)
+        exported = self._exported_networks(device)
+        trial = torch.tensor(self.form.trial_inputs(self.batch or 1))
+        if not trial.is_floating_point():
+            yield from chain(own, exported)
+            return
+        with torch.enable_grad():
+            recording = Recording(partial(self._logits, self.module), trial.requires_grad_())
+        if recording.loses_gradient():
+            yield from exported
+            raise NoTwinError("a part of it gives no gradient, as int8 layers, look-up tables and torch.no_grad() do")
+        yield from chain(exported, own) if recording.detaches() else chain(own, exported)
 
     def tail(self, head: str) -> Tail | None:
         with suppress(Exception):  # whatever a torch model raises
@@ -114,6 +125,34 @@ class TorchRuntime(Runtime):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, module=load_module(state["source"]))
 
+    def _find_readouts(self, threshold: float | None) -> None:
+        tail = self._choose_readout(threshold)
+        names = {name for readout in (self.readout, *self.side_readouts) for name in readout.names}
+        self._places = {name: place for name, place in getattr(tail, "places", {}).items() if name in names}
+        layers = [tail.width(name) for name in tail.recorded if tail.flow.is_layer(name)] if tail else []
+        self._is_split = tail is not None and layers == [tail.width(tail.output) / tail.batch] * tail.batch
+
+    def _reads_any_batch(self) -> bool:
+        """A model may take its batch apart, and then its logits are in no one tensor."""
+        if self.readout.names == [self.head]:
+            return not self._is_split
+        trial = self.form.trial_inputs(3 if self.form.shape.is_large else best_batch(self.form.shape.values))
+        try:
+            return same_scores(self.logits(trial[-1:]), self.logits(trial)[-1:], 0.05)
+        except Exception:
+            return False
+
+    def _use(self, readout: Readout) -> None:
+        super()._use(readout)
+        self._copy, self.quick_is_batched = None, False
+
+    def _exported_networks(self, device: Any) -> Iterator[Network]:
+        if copy := self._as_onnx():
+            is_side = self.readout in self.side_readouts
+            yield from (copy.on_side_readout(self.side_readouts.index(self.readout)) if is_side else copy).networks(
+                device
+            )
+
     def _as_onnx(self) -> Runtime | None:
         from robeval.models.conversion import converted
 
@@ -124,11 +163,12 @@ class TorchRuntime(Runtime):
     def _logits(self, module: torch.nn.Module, inputs: Tensor) -> Tensor:
         if self.readout.names == [self.head]:
             return self.readout.logits([_call(module, inputs)[self.head]], len(inputs), torch)
-        with Tapper(len(inputs), self._places) as tapper:
+        places = [self._places[name] for name in self.readout.names]
+        with Tapper(len(inputs), places) as tapper:
             scores = _call(module, inputs)[self.head]
-        if len(tapper.found) < len(self._places):  # the model's code took another branch
+        if len(tapper.found) < len(set(places)):  # the model's code took another branch
             return self._plain_readout.logits([scores], len(inputs), torch)
-        return self.readout.logits([tapper.found[place] for place in self._places], len(inputs), torch)
+        return self.readout.logits([tapper.found[place] for place in places], len(inputs), torch)
 
     def _outputs(self, inputs: np.ndarray) -> dict[str, np.ndarray]:
         with torch.no_grad():

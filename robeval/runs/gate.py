@@ -150,7 +150,7 @@ def _row(run: Run, threshold: Threshold, baseline: Baseline | None, confident: b
         passed=bool(passed),
         bound=threshold.bound,
         value=float(standing(worst) * (-1 if is_drop else metric.sign)),
-        required=f"{'at least' if metric.sign > 0 else 'at most'} {metric.show(metric.sign * floor, is_drop)}",
+        required=f"{'at least' if metric.sign > 0 else 'at most'} {metric.show(metric.sign * floor + 0.0, is_drop)}",
         measured=f"{metric.show_estimate(worst, is_drop)}{of_class}",
         classes=fallen,
     )

@@ -88,6 +88,7 @@ class Search:
     seed: int
     level: int = 0
     black_box: bool = False  # even where the model has gradients
+    side: int | None = None  # the side readout to search on, in place of the logits
 
 
 def attacks_of(settings: Settings, fallback: list[Threat]) -> tuple[Attack, ...]:

@@ -20,7 +20,7 @@ def readout_of_scores(name: str, decision: Decision) -> Readout:
 def choose_readout(tail: Tail, decision: Decision) -> Readout | None:
     """None where the scores themselves serve best."""
     # Made-up values may overflow, or be such that an operator refuses them.
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), suppress(Exception):
         for readout, rows in _candidates(tail):
             with suppress(Exception):
                 if found := verified(readout, tail, decision, rows):

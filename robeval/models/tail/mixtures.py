@@ -34,9 +34,9 @@ def weighted_mixtures(tail: Tail, widths: set[int]) -> Iterator[tuple[Mixture, R
 
 def even_mixtures(tail: Tail, widths: set[int]) -> Iterator[tuple[Mixture, Rows]]:
     """A stand-in for any other way to combine members, such as a vote. In its trial values, the members agree."""
-    layers = [name for name in tail.recorded if tail.flow.is_layer(name)]
+    layers = [name for name in tail.recorded if tail.flow.is_layer(name) and _last_side(tail, name) in widths]
     sizes = tuple(_last_side(tail, name) for name in layers)
-    if len(set(sizes)) > 1 or sizes[0] not in widths:
+    if len(set(sizes)) != 1:
         return
     counts = [_members(tail, name, sizes[0]) for name in layers]
     terms = np.arange(sum(counts) * max(widths)).reshape(sum(counts), -1).T

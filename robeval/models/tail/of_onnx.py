@@ -20,6 +20,9 @@ _ROLES = dict.fromkeys(_LAYERS, Role.LAYER) | {
     "Size": Role.SHAPE,
     "Softmax": Role.SOFTMAX,
     "Sigmoid": Role.SIGMOID,
+    "ArgMax": Role.RANK,
+    "ArgMin": Role.RANK,
+    **dict.fromkeys(("Binarizer", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"), Role.TEST),
     "TopK": Role.SORT,
     "ReduceMax": Role.SORT,
 }
@@ -28,10 +31,10 @@ _FINISHING = ("Add", "QLinearAdd", "QuantizeLinear", "DequantizeLinear")
 _MOVING = ("Cast", "Flatten", "Reshape", "Squeeze")  # which may come between an int8 layer and its return to floats
 
 
-def dataflow(graph: onnx.GraphProto, output: str) -> Dataflow:
+def dataflow(graph: onnx.GraphProto, *outputs: str) -> Dataflow:
     image = inputs_of(graph)[0].name
     steps = {image: Step(Role.LAYER)}
-    nodes = needed_for([output], graph.node)
+    nodes = needed_for(outputs, graph.node)
     for node in nodes:
         role = _ROLES.get(node.op_type, Role.OTHER)
         steps |= dict.fromkeys(node.output, Step(role, tuple(reads(node))))
@@ -46,6 +49,18 @@ def dataflow(graph: onnx.GraphProto, output: str) -> Dataflow:
     return flow
 
 
+def has_unreached_layer(graph: onnx.GraphProto, outputs: list[str]) -> bool:
+    """Whether some layer sees the image only through comparisons, so that its part in the gradient is lost."""
+    flow, reached = dataflow(graph, *outputs), set[str]()
+    for name in flow.ancestors(outputs):
+        sources = flow.sources(name)
+        if not sources or (flow.steps[name].role not in (Role.TEST, Role.RANK) and reached.intersection(sources)):
+            reached.add(name)
+        elif flow.is_layer(name):
+            return True
+    return False
+
+
 class OnnxTail(Tail):
     def __init__(
         self, model: onnx.ModelProto, output: str, batch: int, record: Callable[[list[str]], list[np.ndarray]]
@@ -56,13 +71,13 @@ class OnnxTail(Tail):
         shapes = self.flow.with_role(self.flow.steps, Role.SHAPE)
         values = dict(zip([*names, *shapes], record([*names, *shapes]), strict=True))
         self.recorded = {name: values[name] for name in names if isinstance(values[name], np.ndarray)}
-        self._shapes = {name: values[name] for name in shapes}
+        self._starts = {name: values[name] for name in (*shapes, *filter(self.flow.is_layer, names))}
         self._sessions: dict[tuple[str, ...], Any] = {}
 
     def replay(self, given: dict[str, np.ndarray], wanted: str) -> np.ndarray:
         if wanted in given:
             return given[wanted]
-        feeds = self._shapes | {name: self.representable(name, values) for name, values in given.items()}
+        feeds = self._starts | {name: self.representable(name, values) for name, values in given.items()}
         key = (wanted, *given)
         if key not in self._sessions:
             self._sessions[key] = open_session(self._between(feeds, wanted), "cpu")

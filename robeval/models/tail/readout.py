@@ -50,6 +50,18 @@ class Readout:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Overflow(Readout):
+    """One more class, which wins where the largest logit passes a ceiling. The other rivals are left out."""
+
+    ceiling: float
+
+    def _combined(self, rows: list[Any], library: Any) -> Any:
+        logits = super()._combined(rows, library)
+        top = library.amax(logits, 1)[:, None]
+        return library.concatenate([library.where(logits == top, logits, MASKED), 2 * top - self.ceiling], 1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Mixture(Readout):
     """Each score is a weighted sum of the members' probabilities. In logarithms, none of them rounds to 0."""
 

@@ -15,6 +15,7 @@ class Role(Enum):
     SIGMOID = auto()
     SORT = auto()  # gives the largest values, without saying whose they are
     RANK = auto()  # says whose they are
+    TEST = auto()  # a comparison
     OTHER = auto()
 
 
@@ -28,24 +29,34 @@ class Dataflow:
 
     def __init__(self, steps: dict[str, Step], image: str) -> None:
         self.steps, self.varying = steps, {image}
+        self._decided: set[str] = set()  # what comes from the image only through probabilities or ranks
         for name, step in steps.items():
-            if step.role is not Role.SHAPE and not self.varying.isdisjoint(step.inputs):
+            if step.role is not Role.SHAPE and (sources := self.sources(name)):
                 self.varying.add(name)
+                if step.role in (Role.SOFTMAX, Role.RANK) or self._decided.issuperset(sources):
+                    self._decided.add(name)
 
     def sources(self, name: str) -> list[str]:
         """Its inputs that depend on the image."""
         return [source for source in self.steps[name].inputs if source in self.varying]
 
     def is_layer(self, name: str) -> bool:
-        """A product that reads probabilities only regroups them."""
-        reads_probabilities = any(self.steps[source].role is Role.SOFTMAX for source in self.sources(name))
-        return self.steps[name].role is Role.LAYER and not reads_probabilities
+        """A product that reads nothing but probabilities only regroups them."""
+        return self.steps[name].role is Role.LAYER and name not in self._decided
 
     def leading_to(self, output: str, stops: Collection[str] = ()) -> list[str]:
         """The tensors from the last layers, or from `stops`, to `output`. They are in order, with both ends."""
         reached = {output}
         for name in reversed(self.steps):
             if name in reached and name not in stops and not self.is_layer(name):
+                reached.update(self.sources(name))
+        return [name for name in self.steps if name in reached]
+
+    def ancestors(self, outputs: Iterable[str]) -> list[str]:
+        """All that depend on the image and lead to these, in order."""
+        reached = set(outputs)
+        for name in reversed(self.steps):
+            if name in reached:
                 reached.update(self.sources(name))
         return [name for name in self.steps if name in reached]
 

@@ -85,14 +85,6 @@ OPERATORS.update(
 )
 
 
-# onnxruntime's own, which its optimiser leaves in a file.
-OPERATORS.update(
-    BiasGelu=lambda x, bias: F.gelu(x + bias),
-    FastGelu=lambda x, bias=None: F.gelu(x if bias is None else x + bias, approximate="tanh"),
-    QuickGelu=lambda x, alpha=1.702: x * torch.sigmoid(alpha * x),
-)
-
-
 @operator("Clip")
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     low, high = (bound.item() if isinstance(bound, Tensor) else bound for bound in (min, max))

@@ -17,6 +17,7 @@ from robeval.models.runtime import NoTwinError
 from robeval.models.twin import (  # noqa: F401 (they fill the table)
     arithmetic,
     drop_max,
+    fused,
     layers,
     quantised,
     ranking,

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from robeval.models.onnx_expansion import with_functions_expanded
 from robeval.models.onnx_graph import opset_of, reaching
-from robeval.models.runtime import Network
+from robeval.models.runtime import Network, NoTwinError
+from robeval.models.tail.of_onnx import has_unreached_layer
 from robeval.models.twin.backward import pass_through_steps
 from robeval.models.twin.graph import Graph
 from robeval.models.twin.optimise import channels_last, optimise
@@ -60,6 +61,8 @@ def _batchings_of(model: onnx.ModelProto, runtime: "OnnxRuntime", layers: tuple[
 
 
 def onnx_networks(runtime: "OnnxRuntime", device: torch.device) -> Iterator[Network]:
+    if has_unreached_layer(runtime.exposed.graph, runtime.readout.names):
+        raise NoTwinError("a part of it sees the image only through a threshold")
     for graph, run, is_direct in batchings(runtime):
         optimise(graph)
         if is_direct and device.type == "cpu":

@@ -20,6 +20,7 @@ OPERATORS.update(
     Flatten=lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
     GatherElements=lambda x, indices, axis=0: x.gather(axis, indices.to(x.device).long() % x.shape[axis]),
     Identity=lambda x: x,
+    NonZero=lambda x: torch.atleast_1d(x).nonzero().T[: x.ndim],
     Range=lambda start, limit, delta: torch.arange(start.item(), limit.item(), delta.item(), dtype=start.dtype),
     Shape=lambda x, start=0, end=None: torch.tensor(x.shape[start:end], dtype=torch.int64),
     Size=lambda x: torch.tensor(x.numel()),
@@ -62,7 +63,12 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     axis %= x.ndim
     if indices.ndim == 0:
         return x.select(axis, int(indices))
-    picked = x.index_select(axis, indices.to(x.device).flatten().long() % x.shape[axis])
+    places = indices.to(x.device).flatten().long() % x.shape[axis]
+    picked = x.index_select(axis, places)
+    if indices.requires_grad and x.ndim == 1 and len(x) > 1:  # a look-up table, whose slope stands in for a gradient
+        slopes = (x.roll(-1) - x.roll(1)) / 2
+        slopes[0], slopes[-1] = x[1] - x[0], x[-1] - x[-2]
+        picked = picked + slopes.index_select(0, places) * (indices - indices.detach()).flatten()
     return picked.reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
 
 
