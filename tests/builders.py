@@ -1,5 +1,6 @@
 """Small models and data sets, and plain ways to check robeval's results on them."""
 
+import io
 import subprocess
 import sys
 import warnings
@@ -12,6 +13,8 @@ import torch
 from onnx import helper, numpy_helper
 from PIL import Image
 
+from robeval.data import loading
+from robeval.data.request import Request
 from robeval.engine.execution import execute
 from robeval.engine.preparation import SAMPLES, prepare
 from robeval.spec.plan import Plan, attacks_of
@@ -101,6 +104,29 @@ def class_folders(folder, images, labels, stem="image", suffix=".png"):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image.squeeze()).save(path)
     return paths
+
+
+def encoded(picture, form="png", **options):
+    picture.save(content := io.BytesIO(), form, **options)
+    return content.getvalue()
+
+
+def open_data(data, labels=None, **request):
+    return loading.open_data(data, Request(labels, **request))
+
+
+def pooling(shape=(3, 224, 224), classes=3, name="model.onnx", **metadata):
+    """A linear model of each channel's mean, which runs at any size."""
+    weights = np.random.default_rng(0).normal(size=(shape[0], classes)).astype(np.float32)
+    nodes = [node("GlobalAveragePool", ["x"], ["a"]), node("Flatten", ["a"], ["b"]), node("MatMul", ["b", "w"], ["y"])]
+    model = graph_model(nodes, ["N", *shape], {"w": weights})
+    helper.set_model_props(model, metadata)
+    return saved(model, name)
+
+
+def model_inputs(model, **options):
+    subject = subject_of(model, **options)
+    return subject.classifier.inputs(subject.pixels(range(len(subject.dataset))))
 
 
 def subject_of(model, **options):

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import shutil
@@ -13,19 +12,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import robeval
-from robeval.data.loading import open_data
-from robeval.data.pictures import decode, fit
-from robeval.data.tables import read_class_names
+from robeval.data.class_lists import read_class_names
+from robeval.data.pictures import decode
+from robeval.data.resizing import fit
 from robeval.spec.images import Shape
+from robeval.spec.recipes import Reading, Resizing
 from tests import builders
-from tests.builders import SAMPLE
+from tests.builders import SAMPLE, encoded, open_data
 
 NAMES = ["T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
-
-
-def encoded(picture, form="png", **options):
-    picture.save(content := io.BytesIO(), form, **options)
-    return content.getvalue()
 
 
 def data_forms(images, labels):
@@ -107,9 +102,9 @@ def test_picture_modes_are_read_rightly():
         encoded(picture.rotate(90, expand=True), exif=exif),
     ]
     for content in contents:
-        assert np.allclose(fit(decode(content, ""), Shape(3, 4, 6), "256"), colours)
+        assert np.allclose(fit(decode(content, "", Reading()).pixels, Shape(3, 4, 6), Resizing("256")), colours)
     deep = np.array([[0, 300, 65535]], np.uint16)
-    assert np.allclose(decode(encoded(Image.fromarray(deep)), "")[..., 0], deep / 65535)
+    assert np.allclose(decode(encoded(Image.fromarray(deep)), "", Reading()).pixels[..., 0], deep / 65535)
 
 
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=6), st.integers(1, 100), st.integers(0, 9))
@@ -174,14 +169,14 @@ def test_a_picture_is_decoded_once_while_there_is_room(fashion, monkeypatch):
     builders.class_folders("images", *fashion)
     decoded = []
     monkeypatch.setattr(
-        "robeval.data.files.decode", lambda content, name: decoded.append(name) or decode(content, name)
+        "robeval.data.files.decode", lambda content, *rest: decoded.append(content) or decode(content, *rest)
     )
     monkeypatch.setattr("robeval.data.sources._BYTES_KEPT", 40 * 28 * 28)
     dataset, shape = open_data("images"), Shape(1, 28, 28)
-    first = dataset.pixels(range(60), shape, "stretch")
-    assert np.array_equal(dataset.take(np.arange(60)[::-1]).pixels(range(60), shape, "stretch"), first[::-1])
+    first = dataset.pixels(range(60), shape, Resizing())
+    assert np.array_equal(dataset.take(np.arange(60)[::-1]).pixels(range(60), shape, Resizing()), first[::-1])
     assert len(decoded) == 60 + 20
-    assert dataset.pixels([0, 0], Shape(3, 14, 14), "stretch").shape == (2, 3, 14, 14)
+    assert dataset.pixels([0, 0], Shape(3, 14, 14), Resizing()).shape == (2, 3, 14, 14)
 
 
 def test_names_that_are_not_utf_8(cli, fashion):

@@ -260,14 +260,14 @@ def test_no_refusal_leaks_a_name_when_images_are_off(verb, cli, fashion):
     np.save("x.npy", fashion[0][:30])
     Path("labels.csv").write_text("\n".join(f"{name},{label}" for name, label in zip(names, fashion[1], strict=False)))
     Path("masks.csv").write_text("image,mask\n" + "\n".join(f"{name},{name[:-4]}_mask" for name in names))
-    Path("short.csv").write_text("\n".join(f"{name},1" for name in names[1:]))
+    Path("long.csv").write_text("\n".join(f"{name},1" for name in [*names, "SECRET.png"]))
     Path("robeval.toml").write_text("images = false")
     work = {"gate": "--min accuracy=1%", "compare": str(SAMPLE), "harden": "--drop-max --output new.onnx"}[verb]
     for data in (
         "x.npy --labels labels.csv",
         "flat --labels labels.csv --classes labels.csv",
         "flat --labels masks.csv",
-        "flat --labels short.csv",
+        "flat --labels long.csv",
     ):
         arguments = verb, SAMPLE, *work.split(), "--data", *data.split(), "--debug", "--json"
         private, public = cli(*arguments), cli(*arguments, "--images")

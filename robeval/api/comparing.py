@@ -16,7 +16,7 @@ from robeval.engine.replay import replay
 from robeval.engine.subject import Subject
 from robeval.models.classifier import Classifier
 from robeval.report.writing import write_comparison
-from robeval.runs.baseline import differences
+from robeval.runs.baseline import differences, differing_flags
 from robeval.runs.commands import recorded_settings
 from robeval.runs.comparison import Comparison
 from robeval.runs.files import write_json
@@ -27,11 +27,22 @@ from robeval.spec.config import images_setting, load_settings
 from robeval.spec.errors import InputError
 from robeval.spec.plan import DEFAULT_SUITE, Plan, Sweeps, attacks_of
 from robeval.spec.progress import Progress
-from robeval.spec.recipes import Recipe
+from robeval.spec.recipes import Reading, Recipe
 from robeval.spec.settings import Settings, given
 from robeval.spec.text import encodable
 
-_OF_THE_DATA = ("data", "labels", "split", "limit", "seed", "classes")
+_OF_THE_DATA = (
+    "data",
+    "labels",
+    "label_column",
+    "skip_missing",
+    "split",
+    "limit",
+    "seed",
+    "classes",
+    "grey",
+    *Reading._fields,
+)
 
 
 @dataclass
@@ -43,6 +54,10 @@ class Side:
     @cached_property
     def data_hash(self) -> str:
         return self.source.record["data"]["sha256"] if isinstance(self.source, Run) else self.source.dataset.sha256()
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.source.recipe if isinstance(self.source, Run) else self.source.classifier.recipe
 
     @cached_property
     def classifier(self) -> Classifier:
@@ -69,10 +84,12 @@ def _sides(subjects: tuple[Any, ...], options: dict[str, Any], progress: Progres
     saved = [saved_run(subject) for subject in subjects]
     # Models follow the first saved run's data, unless told otherwise.
     recorded = next((recorded_settings(run.record) for run in saved if run), {})
-    options = {key: recorded[key] for key in _OF_THE_DATA if key in recorded} | given(options)
+    reading = next((run.recipe.settings() for run in saved if run), {})
+    followed = {key: value for key, value in (recorded | reading).items() if key in _OF_THE_DATA}
+    options = followed | given(options)
     sides = []
     # Inferring each model's preprocessing alone could pass luck off as a difference between them.
-    favourite = next((Recipe.from_json(run.record["preprocessing"]) for run in saved if run), None)
+    favourite = next((run.recipe for run in saved if run), None)
     for place, (subject, run) in enumerate(zip(subjects, saved, strict=True), 1):
         settings = load_settings(model=None if run else subject, **options)
         if run:
@@ -125,6 +142,7 @@ def _require_same_question(first: Side, side: Side, plan: Plan) -> None:
         different = differences(first.data_hash, plan, side.source.record)
     else:
         different = ["data"] * (side.data_hash != first.data_hash)
+    different += differing_flags(first.recipe.scope, side.recipe.scope)
     ours, theirs = side.source.classes, first.source.classes
     if len(ours) != len(theirs) or (ours != theirs and set(ours) == set(theirs)):
         different.append("classes")

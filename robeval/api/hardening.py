@@ -87,7 +87,9 @@ def _split(
     source = {"data": hardening.test_data, "labels": hardening.test_labels, "split": None}
     if hardening.test_data is None:
         source = {"data": settings.data, "labels": settings.labels, "split": "test"}
-    test_settings = settings.model_copy(update={**source, "limit": limit, "classes": training.classes})
+    test_settings = settings.model_copy(
+        update={**source, "limit": limit, "classes": training.class_groups or training.classes}
+    )
     has_own_test = isinstance(settings.data, str | Path) and (settings.split or "train").lower().startswith("train")
     try:
         if hardening.test_data is not None or has_own_test:

@@ -15,6 +15,7 @@ class Ball(ABC):
 
     def __init__(self, probe: Probe) -> None:
         self.probe, self.clean, self.radius = probe, probe.clean, probe.budget
+        self.levels = probe.levels
 
     @abstractmethod
     def random_point(self, rows: Tensor) -> Tensor: ...
@@ -32,7 +33,7 @@ class Ball(ABC):
 
     @abstractmethod
     def rounded(self, rows: Tensor, x: Tensor) -> Tensor:
-        """A near 8-bit image, inside the ball where there is one."""
+        """A near image of the data's depth, inside the ball where there is one."""
 
     def usable(self, gradient: Tensor, x: Tensor) -> Tensor:
         """Without the parts that push a black or white value out of [0, 1]."""
@@ -58,9 +59,9 @@ class Box(Ball):
         return change.flatten(1).abs().amax(1)
 
     def rounded(self, rows: Tensor, x: Tensor) -> Tensor:
-        slack = 128 * ROUNDING_SLACK
-        lowest, highest = (self.low[rows] * 255 - slack).ceil(), (self.high[rows] * 255 + slack).floor()
-        return (x * 255).round_().clamp_(lowest, highest) / 255
+        slack = self.levels / 2 * ROUNDING_SLACK
+        lowest, highest = (self.low[rows] * self.levels - slack).ceil(), (self.high[rows] * self.levels + slack).floor()
+        return (x * self.levels).round_().clamp_(lowest, highest) / self.levels
 
 
 class Sphere(Ball):
@@ -86,14 +87,14 @@ class Sphere(Ball):
 
     def rounded(self, rows: Tensor, x: Tensor) -> Tensor:
         """Rounding changes the length, so this finds the largest multiple of the change that fits once rounded."""
-        clean = self.clean[rows] * 255
-        change = x * 255 - clean
+        clean = self.clean[rows] * self.levels
+        change = x * self.levels - clean
         fits = x.new_zeros(len(x))
         for halving in range(-1, 8):
             trial = fits + 0.5**halving
-            length = self.length(clean.addcmul(change, each(trial, x)).round_().clamp_(0, 255).sub_(clean))
-            fits = torch.where(length <= self.radius * 255, trial, fits)
-        return clean.addcmul(change, each(fits, x)).round_().clamp_(0, 255) / 255
+            length = self.length(clean.addcmul(change, each(trial, x)).round_().clamp_(0, self.levels).sub_(clean))
+            fits = torch.where(length <= self.radius * self.levels, trial, fits)
+        return clean.addcmul(change, each(fits, x)).round_().clamp_(0, self.levels) / self.levels
 
 
 def ball_of(probe: Probe) -> Ball:

@@ -59,7 +59,7 @@ def _sampled(probe: Probe, leaders: Tracks, samples: int) -> Tracks:
     steps = probe.clean.new_tensor([(5**0.5 - 1) / 2, *(2 ** (1 / (2 + channel)) for channel in range(channels - 1))])
     colours = (probe.random(rows, 1, channels) + turns[:, None] * steps).frac_()
     colours = torch.where(turns[:, None] % 3 == 0, colours[..., :1], colours)  # the greys are a mere line in the cube
-    proposals = {"places": places.reshape(-1, 1), "colours": _as_bytes(colours).reshape(-1, 1, channels)}
+    proposals = {"places": places.reshape(-1, 1), "colours": probe.on_levels(colours).reshape(-1, 1, channels)}
     scouts = Tracks(rows, **{name: values[::samples].clone() for name, values in proposals.items()})
     scouts.score = torch.full_like(leaders.score, -torch.inf)
     accept_best(scouts, proposals, lambda tries: painted_lead(probe, tries).nan_to_num(-torch.inf))
@@ -75,9 +75,5 @@ def _varied(probe: Probe, tracks: Tracks, draws: Tensor, step: int) -> dict[str,
     colours = tracks.colours
     if pixels > 1:
         colours = torch.where(borrows[..., None] < 0.5, tracks.favourite[:, None], colours)
-    colours = _as_bytes(colours + ((direction - 0.5) * _SMALLEST_CHANGE**size)[:, None])
+    colours = probe.on_levels(colours + ((direction - 0.5) * _SMALLEST_CHANGE**size)[:, None])
     return {"places": places, "colours": torch.where(is_changed[..., None], colours, tracks.colours)}
-
-
-def _as_bytes(colours: Tensor) -> Tensor:
-    return (colours.clamp(0, 1) * 255).round_() / 255

@@ -19,7 +19,7 @@ def one_pixel(probe: Probe, population: int, generations: int, f: float) -> None
         tries = Tracks(rows.repeat_interleave(genes.shape[1]))
         genes = genes.flatten(0, 1)
         down, across = (genes[..., 0] * (height - 1)).round(), (genes[..., 1] * (width - 1)).round()
-        tries.places, tries.colours = (down * width + across).long(), (genes[..., 2:] * 255).round() / 255
+        tries.places, tries.colours = (down * width + across).long(), probe.on_levels(genes[..., 2:])
         return probe.cross_entropy(painted_logits(probe, tries).double(), tries).view(len(rows), -1)
 
     colours = (0.5 + 0.5 * probe.normal(rows, population, pixels, channels)).clamp(0, 1)

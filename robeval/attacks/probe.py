@@ -23,6 +23,7 @@ class Probe(ABC):
     target: int | None
     has_gradients: bool
     is_rough = False  # whether rounding inside the model makes its logits jitter
+    levels = 255  # the data's steps from black to white
     slack = 0.0  # how far these logits may be from the file's
     standing: Tensor  # which images the judge has not yet seen broken
 
@@ -57,6 +58,10 @@ class Probe(ABC):
                 return
             self.reached((step + 1) / count)
             yield step
+
+    def on_levels(self, values: Tensor) -> Tensor:
+        """The nearest that an image file of the data's depth can hold."""
+        return (values.clamp(0, 1) * self.levels).round_() / self.levels
 
     def integers(self, rows: Tensor, below: int, *shape: int) -> Tensor:
         return (self.random(rows, *shape) * below).long().clamp_(max=below - 1)

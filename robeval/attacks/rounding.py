@@ -1,4 +1,4 @@
-"""Carries an example over to 8 bits, so that it still fools the model once saved as a PNG."""
+"""Carries an example over to the data's depth, so that it still fools the model once saved as a PNG."""
 
 from torch import Tensor
 
@@ -12,7 +12,7 @@ _STEPS = 30
 def round_examples(probe: Probe, x: Tensor) -> None:
     """Queries only rounded images, and moves the exact ones by the gradient found there."""
     ball, tracks = ball_of(probe), Tracks(probe.rows, x=x)
-    if probe.norm == "linf" and probe.budget < 0.5 / 255:
+    if probe.norm == "linf" and probe.budget < 0.5 / probe.levels:
         return
     probe.logits(tracks.rows, ball.rounded(tracks.rows, tracks.x))
     for step in probe.steps(_STEPS, tracks):
@@ -23,6 +23,6 @@ def round_examples(probe: Probe, x: Tensor) -> None:
             tracks.x = ball.project(tracks.rows, tracks.x + size * ball.direction(ball.usable(gradient, tracks.x)))
         else:
             # Without gradients: a longer change in the same direction, rounded another way each time.
-            dither = (probe.random(tracks.rows, *x.shape[1:]) - 0.5) / 255
+            dither = (probe.random(tracks.rows, *x.shape[1:]) - 0.5) / probe.levels
             probe.logits(tracks.rows, ball.rounded(tracks.rows, tracks.x + dither))
             tracks.x = ball.project(tracks.rows, tracks.x.lerp(probe.clean[tracks.rows], -0.2))

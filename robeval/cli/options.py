@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from robeval.spec.methods import KINDS
-from robeval.spec.recipes import RECIPES
+from robeval.spec.recipes import CROPS, FILTERS, RECIPES
 
 Group = tuple[str, list[click.Option]]
 
@@ -32,7 +32,9 @@ def flag(name: str, help: str) -> click.Option:
 DATA: Group = "Data", [
     option("--data", "PATH", "Class folders, a flat folder, one image, .npz, .npy or Parquet."),
     option("--labels", "FILE", "A table of file names and labels, or an array of labels."),
-    option("--classes", "A,B|FILE", "Class names, in the order of the model's outputs."),
+    option("--label-column", "NAME", "The table's column of labels, where it has several."),
+    flag("--skip-missing", "Go on where the table lists pictures that are absent."),
+    option("--classes", "A,B|FILE", "Class names, in the order of the outputs. B=C+D joins labels; B=* the rest."),
     option("--split", "NAME", "Which split to read. Default: test, else validation."),
     option("--limit", "N", "Use a seeded sample of N images, keeping class proportions."),
     option("--seed", "N", "Seed of the sample and the attacks. Default: 0."),
@@ -44,7 +46,14 @@ MODEL: Group = "Model input, (pixel in [0, 1] × scale − mean) / std; inferred
     option("--std", "X,Y,Z", "Default: 1."),
     flag("--bgr/--rgb", "The model's channel order. Default: RGB."),
     option("--size", "N|HxW", "The input size, where the file does not say."),
-    option("--resize", "HOW", "stretch (default), crop, or N: shorter side to N, then crop."),
+    option("--resize", "HOW", "stretch (default), crop, or N or HxW: shorter side or both to that, then crop."),
+    option("--resample", "FILTER", f"{', '.join(FILTERS)}. Default: bilinear, which is Pillow's."),
+    option("--crop-as", "LIBRARY", f"Whose rounding a crop follows: {', '.join(CROPS)}. Default: the first."),
+    flag("--exif/--no-exif", "Whether pictures are turned as their EXIF says. Default: they are."),
+    option("--frame", "N", "Which frame or page of each file, counting from 1."),
+    option("--bits", "N", "How many bits deep images use, such as 12 of 16."),
+    option("--window", "LOW,HIGH", "The values that are black and white; for DICOM, after its rescale."),
+    flag("--grey", "The images are grey, so attacks move the model's three channels together."),
     option("--layout", "nchw|nhwc", "The order of the axes, where the file does not say."),
     option("--head", "NAME", "The output that holds the class scores, where several could."),
     option("--threshold", "P", "A two-class model says class 1 above this. Default: 0.5."),

@@ -13,12 +13,15 @@ from typing import IO, Any
 import numpy as np
 
 from robeval.data.dataset import Dataset
+from robeval.data.depth import DEEPEST, Picture, Stored, picture_of
 from robeval.data.labels import as_labels
+from robeval.data.request import Request
 from robeval.data.sources import Checksums
 from robeval.data.splits import SPLIT_NAMES, choose_split
 from robeval.spec import limits
 from robeval.spec.errors import ChangedError, InputError, some
 from robeval.spec.images import CHANNEL_COUNTS, images_at_once
+from robeval.spec.recipes import Reading
 
 _IMAGE_KEYS = ("images", "image", "imgs", "x", "data", "inputs", "arr0")
 _LABEL_KEYS = ("labels", "label", "y", "targets", "target", "arr1")
@@ -48,34 +51,42 @@ class NpyRows:
 class Arrays:
     encoded = False
 
-    def __init__(self, array: "np.ndarray | NpyRows", name: str) -> None:
+    def __init__(self, array: "np.ndarray | NpyRows", name: str, reading: Reading) -> None:
         if array.dtype.kind not in "buif" or not math.prod(array.shape):
             raise InputError(f"{name} holds no images: it is an array of {array.dtype} with shape {array.shape}.")
         is_one_picture = len(array.shape) == 3 and array.shape[2] == 3 and array.shape[1] > 4
         self.array = array[:][None] if is_one_picture else array
-        self.arranged = _arrangement(self.array.shape, name)
-        self.white = _white_level(self.array, name)
+        self.reading, self.arranged = reading, arrangement(self.array.shape, name)
+        self.white = white_level(self.array, name, reading)
         self.checksums, self.files = Checksums(), list[Path]()
 
     def content(self, row: int) -> bytes:
-        return self.image(row).tobytes()
+        return self.picture(row).pixels.tobytes()
 
-    def image(self, row: int) -> np.ndarray:
+    def picture(self, row: int) -> Picture:
         stored = self.array[row : row + 1][0]
         self.checksums.checked(row, stored.tobytes())
-        image = self.arranged(stored)
-        if image.dtype == np.uint8 and self.white == 255:
-            return image
-        levels = image.astype(np.float64) * (255 / self.white)
-        # 8-bit images stored as floats get their exact levels back, so that every form gives the same result.
-        if np.abs(levels - np.rint(levels)).max() < (0.13 if image.dtype == np.float16 else 1e-3):
-            return np.rint(levels).astype(np.uint8)
-        return (levels / 255).clip(0, 1).astype(np.float32)
+        return picture_of_array(self.arranged(stored), self.white, self.reading)
 
 
-def from_arrays(images: Any, labels: Any, name: str, class_names: list[str] | None = None) -> Dataset:
-    source = Arrays(images if isinstance(images, NpyRows) else np.asarray(images), name)
-    count = source.array.shape[0]
+def picture_of_array(image: np.ndarray, white: float, reading: Reading) -> Picture:
+    if white == DEEPEST or (image.dtype == np.uint8 and white == 255):
+        is_stated = reading.bits or reading.window
+        stored = Stored(image, 0, 255 if is_stated and image.dtype == np.uint8 else white, int(image.dtype.kind != "f"))
+        try:
+            return picture_of(stored, reading)
+        except InputError as error:
+            raise InputError(f"Cannot read an image of the data: {error}") from None
+    levels = image.astype(np.float64) * (255 / white)
+    # 8-bit images stored as floats get their exact levels back, so that every form gives the same result.
+    if np.abs(levels - np.rint(levels)).max() < (0.13 if image.dtype == np.float16 else 1e-3):
+        return Picture(np.rint(levels).astype(np.uint8))
+    return Picture((levels / 255).clip(0, 1).astype(np.float32))
+
+
+def from_arrays(images: Any, request: Request, name: str, class_names: list[str] | None = None) -> Dataset:
+    source = Arrays(images if isinstance(images, NpyRows) else np.asarray(images), name, request.reading)
+    labels, count = request.labels, source.array.shape[0]
     if labels is not None:
         labels = as_labels(np.asarray(labels), name)
         if len(labels) != count:
@@ -93,11 +104,12 @@ def open_npy(path: Path) -> "np.ndarray | NpyRows":
         return NpyRows(path, file.tell(), shape, dtype)
 
 
-def open_npz(path: Path, labels: Any, split: str | None, training: bool) -> Dataset:
+def open_npz(path: Path, request: Request) -> Dataset:
+    labels, split = request.labels, request.split
     with zipfile.ZipFile(path) as archive:
         members = {_split_and_role(Path(member).stem): member for member in archive.namelist()}
         splits = sorted({part for part, role in members if role in _IMAGE_KEYS})
-        chosen = choose_split(splits, split, training, path) if split or any(splits) else ""
+        chosen = choose_split(splits, split, request.training, path) if split or any(splits) else ""
 
         def read(part: str, roles: tuple[str, ...]) -> np.ndarray | None:
             member = next((members[part, role] for role in roles if (part, role) in members), None)
@@ -112,7 +124,8 @@ def open_npz(path: Path, labels: Any, split: str | None, training: bool) -> Data
         if labels is None and unknown and len(members) > 1:
             raise InputError(f"{path} has no array named labels or y. Its arrays: {keys}. Pass --labels.")
         names = read("", _NAME_KEYS)
-    return from_arrays(images, labels, path.name, None if names is None else names.astype(str).tolist())
+    classes = None if names is None else names.astype(str).tolist()
+    return from_arrays(images, request._replace(labels=labels), path.name, classes)
 
 
 def _split_and_role(key: str) -> tuple[str, str]:
@@ -147,7 +160,7 @@ def _unpacked(archive: zipfile.ZipFile, member: str) -> np.ndarray:
         return _spooled(packed, *_header(packed, f"The array {Path(member).stem}"))
 
 
-def _arrangement(shape: tuple[int, ...], name: str) -> Callable[[np.ndarray], np.ndarray]:
+def arrangement(shape: tuple[int, ...], name: str) -> Callable[[np.ndarray], np.ndarray]:
     """From one row of an array of this shape to HWC."""
     if len(shape) == 2 and math.isqrt(shape[1]) ** 2 == shape[1]:
         return lambda row: row.reshape(math.isqrt(shape[1]), -1, 1)
@@ -158,7 +171,7 @@ def _arrangement(shape: tuple[int, ...], name: str) -> Callable[[np.ndarray], np
     raise InputError(f"{name} has shape {shape}. Images are (N, H, W), (N, H, W, C) or (N, C, H, W).")
 
 
-def _white_level(array: "np.ndarray | NpyRows", name: str) -> float:
+def white_level(array: "np.ndarray | NpyRows", name: str, reading: Reading) -> float:
     """The value that stands for full brightness."""
     values = math.prod(array.shape[1:])
     size = images_at_once(values)
@@ -168,14 +181,23 @@ def _white_level(array: "np.ndarray | NpyRows", name: str) -> float:
         raise InputError(f"{name} has NaN or infinite values in these rows: {some(faulty)}.")
     low, high = float(lows.min()), float(highs.max())
     whole = array.dtype.kind != "f"
+    if reading.bits and not whole and high <= 1:
+        raise InputError(f"--bits {reading.bits} does not apply: the values in {name} already run from 0 to 1.")
+    if reading.window or reading.bits:
+        return DEEPEST
+    if whole and (low < 0 or high > DEEPEST):
+        raise InputError(
+            f"The values in {name} run from {low:g} to {high:g}. Say which are black and white: --window LOW,HIGH"
+        )
     if low >= -1e-4:
-        if array.dtype == np.uint16 and high > 255:
-            return 65535
+        if whole and high > 255:
+            return DEEPEST
         if high <= 1 + 1e-4:
             return 1
         if high <= 255 and (whole or high > 16):
             return 255
     raise InputError(
         f"The values in {name} run from {low:.4g} to {high:.4g}, so they look already normalised. Pass the raw pixels "
-        "(0 to 1, or 0 to 255) and state the normalisation with --mean and --std: budgets are measured on pixels."
+        "(0 to 1, or 0 to 255) and state the normalisation with --mean and --std: budgets are measured on pixels. "
+        "If they are a scanner's values, say which are black and white with --bits or --window."
     )

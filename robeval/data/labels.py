@@ -1,10 +1,14 @@
 """Labels as the data spells them, and their match with the model's outputs."""
 
+import re
+
 import numpy as np
 
 from robeval.spec.classes import plain, positions, unmatched, whole_number
 from robeval.spec.errors import QUOTE, ImageError, InputError, some, suggest
 from robeval.spec.text import encodable
+
+_JOINING = re.compile(r"[^=]+=\s*(\*|[^=]+\+[^=]+)")  # a name such as grade=1 is only a name
 
 
 def as_labels(values: np.ndarray, where: str) -> np.ndarray:
@@ -40,6 +44,8 @@ def match_labels(
     if numeric and of_data and all(0 <= index < len(of_data) for index in indices):
         spellings.insert(0, [of_data[index] for index in indices])
 
+    if stated and any(map(_JOINING.fullmatch, stated)) and positions(spellings[0], stated) is None:
+        return _grouped(spellings[0], stated)[inverse], [name.partition("=")[0].strip() for name in stated]
     for names in (stated, None if stated else of_model):
         for spelling in spellings:
             if names and (found := positions(spelling, names)) is not None:
@@ -73,10 +79,26 @@ def match_labels(
     if len(spelt) != count:
         raise ImageError(
             f"The data has {len(spelt)} classes ({QUOTE}) and the model has {count}, so they cannot be matched. "
-            "Give the model's class names in output order with --classes.",
+            "Give the model's class names in output order with --classes. Where several are one class to the model, "
+            "write it like --classes good,defect=crack+scratch, or defect=* for all others.",
             some(spelt),
         )
     return inverse, spelt
+
+
+def _grouped(labels: list[str], groups: list[str]) -> np.ndarray:
+    """The output of each label, from names such as `good`, `defect=crack+scratch` and `other=*`."""
+    members = [(plain(name), place) for place, group in enumerate(groups) for name in re.split("[=+]", group)]
+    places = dict(members)
+    if len(places) < len(set(members)):
+        raise InputError("--classes puts one label in two classes.")
+    if unknown := [label for label in labels if plain(label) not in places and "*" not in places]:
+        raise ImageError(f"--classes puts these labels in no class: {QUOTE}. NAME=* takes all others.", some(unknown))
+    listed = {plain(name) for group in groups for name in group.split("=")[-1].split("+")}
+    # With a *, a misspelt name would send its images to the wrong class.
+    if "*" in places and (absent := sorted(listed - {"*", *map(plain, labels)})):
+        raise InputError(f"--classes names {some(absent)}, which the data does not have.")
+    return np.array([places.get(plain(label), places.get("*")) for label in labels])
 
 
 def numbered(count: int) -> list[str]:

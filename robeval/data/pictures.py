@@ -1,77 +1,120 @@
-"""From a picture file to pixels, and from pixels to the model's size."""
+"""From a picture file to pixels."""
 
 import io
+import re
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence, TiffImagePlugin
 
+from robeval.data.depth import DEEPEST, Picture, Stored, picture_of
+from robeval.data.dicom import is_dicom, read_dicom
+from robeval.data.opencv import opencv
 from robeval.spec import limits
 from robeval.spec.errors import QUOTE, ImageError, InputError, cause
-from robeval.spec.images import Shape, from_bytes
+from robeval.spec.recipes import Reading
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif", ".jp2"}
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+SUFFIXES = {
+    ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif", ".jp2", ".dcm",
+    ".dicom",
+}  # fmt: skip
+# Pillow's other formats are not pictures, have no signature to know them by, or start another program.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
+_THUMBNAIL = 254  # the TIFF tag whose lowest bit marks a smaller copy of another page
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # robeval states its own limit
 
 
-def decode(content: bytes, name: str) -> np.ndarray:
-    """HWC: uint8, or float32 in [0, 1] for deeper pictures."""
+def is_picture(path: Path) -> bool:
+    """By its suffix, so that a damaged picture is an error; else by its content."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
     try:
-        picture = Image.open(io.BytesIO(content))
-        limits.require_within(picture.width * picture.height, limits.PHOTO_PIXELS, "Its pixel count")
-        ImageOps.exif_transpose(picture, in_place=True)
-        if picture.mode.startswith(("I", "F")):
-            values = np.asarray(picture, np.float32)[..., None] / (1 if picture.mode == "F" else 65535)
-            if not (values.min() >= 0 and values.max() <= 1):
-                raise ValueError("its values are neither 16-bit levels nor numbers from 0 to 1")
-            return values
-        mode = "L" if picture.mode in ("1", "L", "LA") else "RGBA" if picture.has_transparency_data else "RGB"
-        return np.atleast_3d(np.asarray(picture if picture.mode == mode else picture.convert(mode)))
+        with path.open("rb") as file:
+            return is_dicom(file.read(132)) or bool(_opened(file))
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return False
+
+
+def decode(content: bytes, name: str, reading: Reading) -> Picture:
+    try:
+        return picture_of(read_dicom(content, reading) if is_dicom(content) else _stored(content, reading), reading)
     except Image.UnidentifiedImageError:
         raise ImageError(f"Cannot read the image {QUOTE}: it is not a picture, or it is damaged.", name) from None
-    except (InputError, OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (InputError, OSError, EOFError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise ImageError(f"Cannot read the image {QUOTE}: {cause(error).replace(QUOTE, '')}", name) from None
 
 
-def fit(image: np.ndarray, shape: Shape, resize: str) -> np.ndarray:
-    """At the model's size, and still HWC. An 8-bit image stays 8-bit, as in a Pillow or torchvision pipeline."""
-    image = _with_channels(image, shape.channels)
-    return image if image.shape[:2] == shape[1:] else _resized(image, shape, resize)
+def _opened(file: IO[bytes]) -> Image.Image:
+    Image.init()
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def as_pixels(image: np.ndarray) -> np.ndarray:
-    """CHW float32 in [0, 1]."""
-    return (from_bytes(image) if image.dtype == np.uint8 else image).transpose(2, 0, 1)
+def _stored(content: bytes, reading: Reading) -> Stored:
+    picture = _opened(io.BytesIO(content))
+    frames = _frames(picture)
+    picture.seek(frame := frames[reading.frame_among(len(frames))])
+    limits.require_within(picture.width * picture.height, limits.PHOTO_PIXELS, "Its pixel count")
+    white, is_grey = _white(picture, content), picture.mode.startswith(("I", "F"))
+    if white > 255 and not is_grey:
+        return Stored(_deep_colour(content, frame, reading), 0, white)
+    if reading.exif:
+        ImageOps.exif_transpose(picture, in_place=True)
+    stored = stored_of(picture)
+    if not is_grey:
+        return stored
+    if isinstance(picture, TiffImagePlugin.TiffImageFile):  # Pillow inverts only those of 8 bits
+        is_inverted = picture.tag_v2.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
+        return stored._replace(white=min(white, stored.white), is_inverted=is_inverted)
+    # Pillow stretches the other formats to 16 bits.
+    stretch = DEEPEST / white if picture.format == "PPM" else (DEEPEST + 1) / (white + 1)
+    return stored if white >= DEEPEST or not stored.step else Stored(np.rint(stored.values / stretch), 0, white)
 
 
-def _with_channels(image: np.ndarray, channels: int) -> np.ndarray:
-    """Grey stays one channel here: it is repeated last, after the costly resize."""
-    has = image.shape[2]
-    if has in (1, channels):
-        return image
-    if has not in (3, 4) or channels not in (1, 3):
-        raise InputError(f"The model takes {channels} channels, but the images have {has}.")
-    colour = image[..., :3]
-    if channels == 3:
-        return colour
-    grey = np.asarray(Image.fromarray(colour).convert("L")) if image.dtype == np.uint8 else (colour @ _LUMA).clip(0, 1)
-    return grey[..., None]
+def stored_of(picture: Image.Image) -> Stored:
+    if picture.mode == "F":
+        return Stored(_values(picture), 0, 1, step=0)
+    if picture.mode.startswith("I"):
+        return Stored(_values(picture), 0, DEEPEST)
+    mode = "L" if picture.mode in ("1", "L", "LA") else "RGBA" if picture.has_transparency_data else "RGB"
+    return Stored(_values(picture if picture.mode == mode else picture.convert(mode)), 0, 255)
 
 
-def _resized(image: np.ndarray, shape: Shape, resize: str) -> np.ndarray:
-    height, width = shape[1:]
-    if resize != "stretch":
-        cover = max(shape.height / image.shape[0], shape.width / image.shape[1])
-        zoom = cover if resize == "crop" else int(resize) / min(image.shape[:2])
-        if zoom < cover - 1e-9:
-            raise InputError(f"--resize {resize} makes images smaller than the model's {shape} input.")
-        height, width = (int(side * zoom + 1e-6) for side in image.shape[:2])
-        limits.require_within(height * width, limits.PHOTO_PIXELS, "The pixel count of a resized image")
-    whole = image.dtype == np.uint8 and image.shape[2] == 3
-    planes = [image] if whole else image.transpose(2, 0, 1)
-    pictures = (Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR) for plane in planes)
-    resized = np.dstack([np.asarray(picture) for picture in pictures])
-    top, left = round((height - shape.height) / 2), round((width - shape.width) / 2)
-    return resized[top : top + shape.height, left : left + shape.width].copy()
+def _values(picture: Image.Image) -> np.ndarray:
+    return np.atleast_3d(np.asarray(picture))
+
+
+def _frames(picture: Image.Image) -> Sequence[int]:
+    """A camera's previews and gain maps, and a TIFF's smaller copies, are not further pictures."""
+    frames = range(1 if picture.format == "MPO" else getattr(picture, "n_frames", 1))
+    if not isinstance(picture, TiffImagePlugin.TiffImageFile):
+        return frames
+    pages = enumerate(ImageSequence.Iterator(picture))
+    return [frame for frame, _ in pages if not picture.tag_v2.get(_THUMBNAIL, 0) & 1] or [0]
+
+
+def _white(picture: Image.Image, content: bytes) -> int:
+    """The greatest value, as the file declares it. Pillow cuts colour to 8 bits without a word."""
+    if isinstance(picture, TiffImagePlugin.TiffImageFile):
+        return 2 ** int(np.max(picture.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 8))) - 1
+    if picture.format == "PNG":
+        return 2 ** content[24] - 1  # in the header, after the width and the height
+    if picture.format == "JPEG2000":
+        return 2 ** (1 + content[content.index(b"\xff\x4f\xff\x51") + 42] % 128) - 1  # Ssiz, in the SIZ segment
+    if picture.format == "PPM" and picture.mode not in ("1", "F"):
+        return int(re.sub(rb"#.*", b"", content[:65536]).split(maxsplit=4)[3])
+    return 255
+
+
+def _deep_colour(content: bytes, frame: int, reading: Reading) -> np.ndarray:
+    cv2 = opencv("16-bit colour")
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | (0 if reading.exif else cv2.IMREAD_IGNORE_ORIENTATION)
+    is_read, frames = cv2.imdecodemulti(np.frombuffer(content, np.uint8), flags, range=(frame, frame + 1))
+    if not is_read:
+        raise ValueError("it is damaged")
+    return frames[0][..., ::-1]

@@ -2,16 +2,15 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from robeval.data.pictures import fit
+from robeval.data.depth import Picture
 from robeval.spec.errors import ChangedError
-from robeval.spec.images import Shape
 
 _BYTES_KEPT = 128_000_000
 _LARGE_FILE = 10_000  # bytes; on smaller pictures, threads only queue for the GIL
@@ -26,8 +25,7 @@ class Source(Protocol):
     def files(self) -> list[Path]:
         """Those that hold the images."""
 
-    def image(self, row: int) -> np.ndarray:
-        """HWC: uint8, or float32 in [0, 1] where 8 bits would lose detail."""
+    def picture(self, row: int) -> Picture: ...
 
     def content(self, row: int) -> bytes:
         """The bytes that identify the image."""
@@ -49,17 +47,19 @@ class Decoded:
     """
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[int, Shape, str], np.ndarray] = {}
+        self._kept: dict[tuple[int, Hashable], np.ndarray] = {}
         self._room = _BYTES_KEPT
 
-    def fitted(self, source: Source, rows: list[int], shape: Shape, resize: str) -> Iterator[np.ndarray]:
-        missing = [row for row in dict.fromkeys(rows) if (row, shape, resize) not in self._kept]
+    def fitted(
+        self, source: Source, rows: list[int], form: Hashable, fit: Callable[[int], np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """`fit` gives a row's picture in this form."""
+        missing = [row for row in dict.fromkeys(rows) if (row, form) not in self._kept]
         is_large = len(missing) > 1 and len(source.content(missing[0])) > _LARGE_FILE
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            decoded = (pool.map if is_large else map)(lambda row: fit(source.image(row), shape, resize), missing)
-            fresh = dict(zip(missing, decoded, strict=True))
+            fresh = dict(zip(missing, (pool.map if is_large else map)(fit, missing), strict=True))
         for row, image in fresh.items():
             if image.nbytes <= self._room:
-                self._kept[row, shape, resize] = image
+                self._kept[row, form] = image
                 self._room -= image.nbytes
-        return (fresh[row] if row in fresh else self._kept[row, shape, resize] for row in rows)
+        return (fresh[row] if row in fresh else self._kept[row, form] for row in rows)

@@ -44,7 +44,7 @@ def harden_model(subject: Subject, options: Hardening, settings: Settings, progr
     if waiting:
         progress.note(f"Training accuracy never reached {waiting[0]}%, so it has no snapshot. Try more --epochs.")
     write_atomically(options.output, marked(trainee.to_onnx(), mark), durable=True)
-    progress.note(f"Saved {options.output}.")
+    progress.note(f"Saved {options.output}. It takes the same preprocessing: {subject.classifier.recipe.flags()}")
 
 
 def _with_drop_max(classifier: Classifier, runtime: OnnxRuntime, options: Hardening) -> onnx.ModelProto:

@@ -90,7 +90,7 @@ def _opening_lines(record: dict[str, Any], subject: Subject) -> str:
     return (
         f"{model['name']}: {model['format']} on {device['model']}{twin}; {model['input']}; "
         f"{len(subject.classes)} classes from output '{model['head']}'; {len(subject.dataset):,} images\n"
-        f"Preprocessing ({subject.preprocessing.origin}): {subject.classifier.recipe.flags()}"
+        f"Preprocessing ({subject.preprocessing.origin}): {subject.classifier.recipe.in_words()}"
     )
 
 

@@ -9,27 +9,37 @@ from robeval.engine.label_order import require_label_order
 from robeval.engine.recipes import Preprocessing
 from robeval.engine.subject import Subject
 from robeval.engine.trial import Trial
+from robeval.models.metadata.description import Description
 from robeval.spec.errors import InputError
+from robeval.spec.images import Shape
 from robeval.spec.progress import Progress
 from robeval.spec.recipes import Recipe
 from robeval.spec.settings import Settings
 
 
 def settle_preprocessing(
-    subject: Subject, settings: Settings, earlier: Preprocessing | None, favourite: Recipe | None, progress: Progress
+    subject: Subject,
+    settings: Settings,
+    description: Description,
+    shapes: tuple[Shape, ...],
+    earlier: Preprocessing | None,
+    favourite: Recipe | None,
+    progress: Progress,
 ) -> None:
-    classifier, stated = subject.classifier, recipes.stated_preprocessing(settings, subject.classifier)
+    classifier, stated = subject.classifier, recipes.stated_preprocessing(settings, subject.classifier, description)
     with progress.stage("Checking the preprocessing", 1, minor=True) as advance:
-        trial = Trial(classifier, subject.dataset, subject.labels, settings.resize, advance)
+        trial = Trial(classifier, subject.dataset, subject.labels, advance)
         sample = trial.pixels(stated.recipe.resize if stated else trial.resize)
         few = sample[: 3 if classifier.shape.is_large else 6]
         likely = replace(classifier, recipe=stated.recipe) if stated else classifier
         checks.require_repeatable(likely, few)
         classifier.runtime.require_one_head(likely.inputs(sample[: 12 if classifier.shape.is_large else 200]))
 
-        found = stated or _still_valid(earlier, settings, subject) or recipes.infer(trial, favourite)
+        resizes = [settings.resize] if settings.resize else recipes.likely_resizes(classifier.shape, shapes)
+        found = stated or _still_valid(earlier, settings, subject) or recipes.infer(trial, resizes, favourite)
         subject.preprocessing, subject.classifier = found, replace(classifier, recipe=found.recipe)
         classifier.runtime.confirm_quick(subject.classifier.inputs(few))
+        subject.checks += checks.of_overruled(description, found.recipe)
         subject.checks += checks.of_processor(subject.classifier, few)
         if subject.labels is not None:
             _require_fitting_labels(subject, trial, is_stated=bool(stated))
@@ -43,8 +53,10 @@ def settle_preprocessing(
 def _still_valid(earlier: Preprocessing | None, settings: Settings, subject: Subject) -> Preprocessing | None:
     if earlier is None or earlier.origin not in ("inferred", "guessed"):
         return None
-    fits = settings.resize in (None, earlier.recipe.resize) and earlier.recipe.suits(subject.classifier.shape.channels)
-    return earlier if fits else None
+    channels = subject.classifier.form.shape.channels
+    fits = settings.resize in (None, earlier.recipe.resize) and earlier.recipe.suits(channels)
+    recipe = replace(subject.classifier.recipe.normalising_as(earlier.recipe), resize=earlier.recipe.resize)
+    return replace(earlier, recipe=recipe) if fits else None
 
 
 def _require_fitting_labels(subject: Subject, trial: Trial, is_stated: bool) -> None:
@@ -54,7 +66,7 @@ def _require_fitting_labels(subject: Subject, trial: Trial, is_stated: bool) -> 
     suspects = [recipe, *(trial.candidates(recipe.resize) if all_fail else [])]
     require_label_order(trial.labels, [trial.predictions(suspect) for suspect in suspects], subject.classes)
     if all_fail:
-        tried = "".join(f"\n  {np.mean(trial.right(r)):4.0%}  {r.flags()}" for r in dict.fromkeys(suspects))
+        tried = "".join(f"\n  {np.mean(trial.right(r)):4.0%}  {r.numbers()}" for r in dict.fromkeys(suspects))
         raise InputError(
             f"The model is near chance on these images under every usual preprocessing:{tried}\n"
             "State the one that it was trained with (--scale, --mean, --std, --bgr, --resize), "

@@ -6,7 +6,7 @@ import numpy as np
 
 from robeval.models.classifier import Classifier
 from robeval.models.scores import UNDECIDED
-from robeval.spec.images import from_bytes, to_bytes
+from robeval.spec.images import from_levels, to_levels
 from robeval.spec.threats import ROUNDING_SLACK, Threat
 
 
@@ -40,8 +40,8 @@ def judge(
     if not len(valid):
         return {}
     inputs = inputs[valid].astype(np.float32, copy=False)
-    # An input that is an 8-bit image but for float rounding is judged as that image.
-    saved = from_bytes(to_bytes(inputs))
+    # An input that is an image of the data's depth, but for float rounding, is judged as that image.
+    saved = from_levels(to_levels(inputs, classifier.recipe.levels), classifier.recipe.levels)
     is_png = np.abs(saved - inputs).max(axis=(1, 2, 3)) < ROUNDING_SLACK
     inputs[is_png] = saved[is_png]
 

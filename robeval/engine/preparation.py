@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from robeval.data.class_lists import read_class_names
 from robeval.data.dataset import Dataset
 from robeval.data.files import open_pictures
 from robeval.data.labels import match_labels, numbered
 from robeval.data.loading import open_data
-from robeval.data.tables import read_class_names
+from robeval.data.request import Request
+from robeval.engine import checks
 from robeval.engine.fitting import settle_preprocessing
 from robeval.engine.memory import keep_freed_memory
-from robeval.engine.recipes import Preprocessing
+from robeval.engine.recipes import Preprocessing, fitting_description, pixel_recipe
 from robeval.engine.stamps import Stamps
 from robeval.engine.subject import Subject
 from robeval.models.classifier import Classifier
@@ -48,8 +50,8 @@ def prepare(
     has_data = settings.data is not None or settings.pair is not None
     if settings.model is None and has_data:
         raise InputError("There is data but no model. Name the model file, or set model in robeval.toml.")
-    if settings.data is None and (settings.labels is not None or settings.split):
-        raise InputError("--labels and --split need --data.")
+    if settings.data is None and (settings.labels is not None or settings.split or settings.label_column):
+        raise InputError("--labels, --label-column and --split need --data.")
     demonstration = None
     if not has_data:
         own = settings.model is not None
@@ -60,19 +62,36 @@ def prepare(
     runtime = open_model(model, trust=settings.trust_model, provider=settings.provider)
     dataset = _open_images(settings, training)
     files |= Stamps.of(*runtime.side_files, *dataset.source.files)
-    usual_size = (224, 224) if settings.preprocess == "imagenet" else None
-    shapes, known_classes = tuple(dataset.native_shapes()), dataset.class_count
-    hints = Hints(settings.size, settings.layout, shapes, usual_size, settings.head, settings.threshold, known_classes)
+    dataset, shapes = dataset.surveyed(bool(settings.grey))
+    usual_size = runtime.description.size or ((224, 224) if settings.preprocess == "imagenet" else None)
+    hints = Hints(
+        settings.size,
+        settings.layout,
+        shapes,
+        usual_size,
+        settings.head,
+        settings.threshold,
+        dataset.class_count,
+    )
     classifier = Classifier.of(runtime, hints)
-    labels, classes = _labels_and_classes(settings, classifier, dataset)
+    description = fitting_description(classifier)
+    classifier = replace(classifier, recipe=pixel_recipe(settings, classifier, description, dataset))
+    stated = None if settings.classes is None else read_class_names(settings.classes, classifier.classes)
+    labels, classes = _labels_and_classes(stated, description.class_names, classifier.classes, dataset)
     if demonstration:
         progress.note(demonstration)
 
     assumed = Preprocessing(classifier.recipe, "assumed")
-    subject = Subject(classifier, dataset, labels, classes, assumed, files, demonstration)
-    settle_preprocessing(subject, settings, earlier, favourite, progress)
+    is_size_known = settings.size or description.size or settings.preprocess == "imagenet" or demonstration
+    size_is_guessed = not is_size_known and runtime.has_free_size()
+    groups = stated if stated != classes else None
+    subject = Subject(classifier, dataset, labels, classes, assumed, files, demonstration, size_is_guessed, groups)
+    subject.checks += checks.of_inputs(dataset.left_out, description, classifier.shape if size_is_guessed else None)
+    settle_preprocessing(subject, settings, description, shapes, earlier, favourite, progress)
     if settings.pair and settings.data is not None:
-        subject.dataset, subject.labels = open_pictures(list(settings.pair)), None
+        pair = open_pictures(list(settings.pair), settings.reading)
+        subject.dataset = replace(pair, levels=dataset.levels, is_grey=dataset.is_grey)
+        subject.labels = None
     # A demonstration takes only some of the sample images, so that it ends in seconds.
     limit = settings.limit or (int(np.clip(400_000 // classifier.shape.values, 8, 250)) if demonstration else None)
     if limit and limit < len(subject.dataset):
@@ -100,17 +119,21 @@ def recorded_classifier(record: dict[str, Any], trust: bool) -> Classifier:
 
 
 def _open_images(settings: Settings, training: bool) -> Dataset:
+    reading = settings.reading
     if settings.data is not None:
-        return open_data(settings.data, settings.labels, settings.split, training)
+        request = Request(
+            settings.labels, settings.split, training, settings.label_column, settings.skip_missing, reading
+        )
+        return open_data(settings.data, request)
     if settings.pair:
-        return open_pictures(list(settings.pair))
-    samples = open_data(SAMPLES / "fashion_test.npz")
+        return open_pictures(list(settings.pair), reading)
+    samples = open_data(SAMPLES / "fashion_test.npz", Request())
     return samples if settings.model is None else replace(samples, labels=None, class_names=None)
 
 
-def _labels_and_classes(settings: Settings, classifier: Classifier, dataset: Dataset) -> tuple[Any, list[str]]:
-    count, of_model = classifier.classes, classifier.runtime.class_names
-    stated = None if settings.classes is None else read_class_names(settings.classes, count)
+def _labels_and_classes(
+    stated: list[str] | None, of_model: list[str] | None, count: int, dataset: Dataset
+) -> tuple[Any, list[str]]:
     of_model = of_model if of_model and len(of_model) == count else None
     if dataset.labels is None:
         return None, stated or of_model or numbered(count)

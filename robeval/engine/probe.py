@@ -39,6 +39,7 @@ class JudgedProbe(Probe):
         self.norm, self.budget, self.has_gradients = threat.norm, threat.budget, searcher.twin is not None
         self.findings: dict[int, Finding] = {}
         self.share, self.slack, self.is_rough = 0.0, searcher.slack, searcher.classifier.runtime.is_quantised
+        self.levels = searcher.classifier.recipe.levels
         self._logits_decide = searcher.classifier.runtime.readout.is_exact
 
         # The judge keeps its own copies, which no attack can reach through the tensors.

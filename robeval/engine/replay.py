@@ -12,6 +12,7 @@ from robeval.runs.files import Shard, join_shards, read_image
 from robeval.runs.run import Run
 from robeval.runs.store import Store
 from robeval.spec.errors import InputError
+from robeval.spec.recipes import Recipe
 from robeval.spec.threats import Threat
 
 _AT_ONCE = 32
@@ -21,7 +22,7 @@ def replay(source: Run, pictures: Path, folder: Path, classifier: Classifier) ->
     """Adds to the run in `folder` those examples of `source` that break an image which had held there."""
     run = Run(folder)
     if _geometry(run) != _geometry(source):
-        raise InputError("they see the images at different sizes.")
+        raise InputError("they see different pixels, as their sizes or resizing differ.")
     store, target = Store(folder, run.record, folder if run.plan.images else None), run.plan.target_among(run.classes)
 
     def shards(threat: Threat) -> Iterator[Shard]:
@@ -39,8 +40,8 @@ def replay(source: Run, pictures: Path, folder: Path, classifier: Classifier) ->
         store.update(shards=[*run.record["shards"], name])
 
 
-def _geometry(run: Run) -> tuple[list[int], str]:
-    return run.record["model"]["shape"], run.record["preprocessing"]["resize"]
+def _geometry(run: Run) -> tuple[list[int], Recipe]:
+    return run.record["model"]["shape"], run.recipe.normalising_as(Recipe())
 
 
 def _held_only_by(run: Run, other: Run, threat: Threat) -> np.ndarray:
@@ -51,7 +52,7 @@ def _held_only_by(run: Run, other: Run, threat: Threat) -> np.ndarray:
 
 def _read(pictures: Path, source: Run, column: str, places: np.ndarray) -> np.ndarray:
     try:
-        images = [read_image(pictures / name) for name in source.facts["found"][column][places]]
+        images = [read_image(pictures / name, source.recipe.levels) for name in source.facts["found"][column][places]]
     except OSError:
         raise InputError("that run holds no pictures.") from None
     return np.stack(images).transpose(0, 3, 1, 2)

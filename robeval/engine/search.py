@@ -1,4 +1,4 @@
-"""Runs one attack on some images, and then looks for 8-bit versions of its examples."""
+"""Runs one attack on some images, and then looks for versions of its examples that can be saved."""
 
 import numpy as np
 import torch
@@ -35,7 +35,7 @@ def search(
 
 
 def _as_pngs(searcher: Searcher, task: Search, pixels: np.ndarray, labels: np.ndarray, findings: Findings) -> Findings:
-    """For each float example, an 8-bit one within the smallest budget that has room for it."""
+    """For each float example, one of the data's depth within the smallest budget that has room for it."""
     pngs: Findings = {}
     floats = {place: found for place, found in findings.items() if not found.survives_png}
     for threat in task.budgets if task.threat.norm != "pixels" else []:
@@ -48,7 +48,7 @@ def _as_pngs(searcher: Searcher, task: Search, pixels: np.ndarray, labels: np.nd
 
 
 def _is_needed(found: Finding, png: Finding | None, task: Search) -> bool:
-    """A float example gives way to an 8-bit one, unless it alone answers a smaller budget."""
+    """A float example gives way to one that can be saved, unless it alone answers a smaller budget."""
     if png is None or task.method.kind.minimal:
         return True
     return any(threat.allows(found.distance) and not threat.allows(png.distance) for threat in task.budgets)

@@ -24,6 +24,8 @@ class Subject:
     preprocessing: Preprocessing
     files: Stamps
     demonstration: str | None = None
+    size_is_guessed: bool = False  # from the pictures
+    class_groups: list[str] | None = None  # as `--classes` gave them, if it joins labels
     checks: list[Check] = field(default_factory=list)
 
     @property
@@ -31,7 +33,7 @@ class Subject:
         return len(self.dataset if self.labels is None else np.unique(self.labels)) > 1
 
     def pixels(self, indices: Any) -> np.ndarray:
-        return self.dataset.pixels(indices, self.classifier.shape, self.classifier.recipe.resize)
+        return self.dataset.pixels(indices, self.classifier.shape, self.classifier.recipe.resizing)
 
     def batches(self, title: str, progress: Progress) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Indices and pixels of every image."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robeval.spec.images import images_at_once, to_bytes
+from robeval.spec.images import images_at_once, to_levels
 
 Classify = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # images, to predictions and probabilities
 
@@ -70,4 +70,4 @@ def strip(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Small 8-bit HWC pictures along one path."""
     every = -(-max(first.shape[1:]) // _STRIP_SIDE)
     first, second = (image[None, :, ::every, ::every] for image in (first, second))
-    return to_bytes(blend(first, second, np.linspace(0, 1, _STRIP_IMAGES))[0].transpose(0, 2, 3, 1))
+    return to_levels(blend(first, second, np.linspace(0, 1, _STRIP_IMAGES))[0].transpose(0, 2, 3, 1), 255)

@@ -27,7 +27,8 @@ class Classifier:
 
     @property
     def shape(self) -> Shape:
-        return self.form.shape
+        """Of the pixels that are attacked."""
+        return self.form.shape._replace(channels=1) if self.recipe.grey else self.form.shape
 
     @property
     def classes(self) -> int:
@@ -64,7 +65,9 @@ class Classifier:
     def normalised(self, pixels: Any, mean: Any, std: Any) -> Any:
         """For NumPy and torch alike; steps that change nothing are skipped."""
         recipe = self.recipe
-        values = pixels[:, [2, 1, 0]] if recipe.bgr else pixels
+        values = pixels[:, [0] * self.form.shape.channels] if recipe.grey else pixels
+        if recipe.bgr:
+            values = values[:, [2, 1, 0]]
         if recipe.scale != 1:
             values = values * recipe.scale
         if any(recipe.mean) or set(recipe.std) != {1}:

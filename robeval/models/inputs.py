@@ -1,7 +1,7 @@
 """How a model wants its input, worked out from its declared shape, the flags and the data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ class Hints(NamedTuple):
     size: tuple[int, int] | None = None  # from --size
     layout: str | None = None  # from --layout
     shapes: tuple[Shape, ...] = ()  # met in the data
-    usual_size: tuple[int, int] | None = None  # that goes with the named recipe
+    usual_size: tuple[int, int] | None = None  # from the model's metadata, or that goes with the named recipe
     head: str | None = None  # from --head
     threshold: float | None = None  # from --threshold
     classes: int = 0  # how many the data has
@@ -66,6 +66,10 @@ class InputForm:
         if self.is_integer:
             values = np.rint(values).clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
         return np.ascontiguousarray(values, self.dtype)
+
+    def with_channels(self, channels: int) -> "InputForm":
+        dims = (*self.dims[:2], channels) if self.channels_last else (channels, *self.dims[1:])
+        return replace(self, shape=self.shape._replace(channels=channels), dims=dims)
 
     def trial_inputs(self, count: int) -> np.ndarray:
         """Noise of each magnitude that a recipe may give, which shows how a model behaves without any data."""

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from robeval.models.metadata.side_files import from_side_files
 from robeval.models.runtime import Runtime
 from robeval.spec import limits
 from robeval.spec.errors import InputError
@@ -25,6 +26,14 @@ _OTHER_FORMATS = {
 
 
 def open_model(model: Any, *, trust: bool = False, provider: str = "auto") -> Runtime:
+    runtime = _runtime_of(model, trust, provider)
+    own = runtime.description
+    if isinstance(model, str | Path) and not own.recipe and (beside := from_side_files(Path(model))):
+        runtime.description = beside._replace(class_names=own.class_names or beside.class_names)
+    return runtime
+
+
+def _runtime_of(model: Any, trust: bool, provider: str) -> Runtime:
     kind = model_format(Path(model)) if isinstance(model, str | Path) else "module"
     if kind == "onnx":
         from robeval.models.onnx_file import read_onnx
@@ -60,6 +69,11 @@ def model_format(path: Path) -> str:
         raise InputError(f"{path} is empty.")
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the model. Fetch the model with: git lfs pull")
+    if start[4:8] == b"ORTM":
+        raise InputError(
+            f"{path} is in onnxruntime's ORT format, which keeps no graph that robeval can differentiate. Give the "
+            ".onnx file that it was converted from."
+        )
     if start.startswith(b"PK"):
         return _zip_format(path)
     if start.startswith(b"\x80"):

@@ -1,22 +1,16 @@
 """Reads an ONNX file with its weights and its metadata."""
 
-import ast
 import hashlib
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import onnx
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import ExternalDataInfo, _get_all_tensors, uses_external_data
 
+from robeval.models.metadata.description import Description
+from robeval.models.metadata.embedded import from_properties
 from robeval.spec import limits
-from robeval.spec.classes import names_from_document
 from robeval.spec.errors import InputError
-from robeval.spec.recipes import RECIPES, Recipe
-
-_PIXEL_RANGES = {"nominalrange_0_255": "byte", "normalized_0_1": "unit", "normalized_1_1": "signed"}
-_CLASS_KEYS = ("classes", "class_names", "labels", "names", "id2label")
 
 
 def read_onnx(path: Path) -> tuple[onnx.ModelProto, str, tuple[Path, ...]]:
@@ -59,26 +53,11 @@ def _side_weights(info: ExternalDataInfo, model: Path) -> bytes:
     return weights
 
 
-def stated_recipe(model: onnx.ModelProto) -> tuple[Recipe | None, bool]:
-    """The recipe and whether the order is BGR, from ONNX's standard image metadata."""
-    metadata = _metadata(model)
-    bgr = metadata.get("image.bitmappixelformat", "").lower().startswith("bgr")
-    name = _PIXEL_RANGES.get(metadata.get("image.nominalpixelrange", "").lower())
-    return replace(RECIPES[name], bgr=bgr) if name else None, bgr
-
-
-def stated_classes(model: onnx.ModelProto) -> list[str] | None:
+def description_of(model: onnx.ModelProto) -> Description:
+    described = from_properties({entry.key: entry.value for entry in model.metadata_props})
     # The last are the whole model's: one-vs-rest has earlier ones for each of its parts.
     for attribute in (attribute for node in reversed(model.graph.node) for attribute in node.attribute):
         if attribute.name.startswith("classlabels_"):
-            return [name.decode() for name in attribute.strings] or [str(number) for number in attribute.ints]
-    metadata = _metadata(model)
-    for text in (metadata[key] for key in _CLASS_KEYS if key in metadata):
-        with suppress(ValueError, SyntaxError, TypeError, AttributeError):
-            return names_from_document(ast.literal_eval(text))  # JSON, or a Python literal as Ultralytics writes
-        return [name.strip() for name in text.split(",")]
-    return None
-
-
-def _metadata(model: onnx.ModelProto) -> dict[str, str]:
-    return {entry.key.lower(): entry.value for entry in model.metadata_props}
+            names = [name.decode() for name in attribute.strings] or [str(number) for number in attribute.ints]
+            return described._replace(class_names=names)
+    return described

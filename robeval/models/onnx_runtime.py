@@ -14,7 +14,7 @@ from robeval.models import onnx_graph
 from robeval.models.batches import in_batches, same_scores
 from robeval.models.inputs import Dims, Hints, InputForm, form_of_declared
 from robeval.models.onnx_expansion import with_steps_exposed
-from robeval.models.onnx_file import stated_classes, stated_recipe
+from robeval.models.onnx_file import description_of
 from robeval.models.onnx_session import on_cuda, open_session
 from robeval.models.runtime import Network, Runtime
 from robeval.models.tail.of_onnx import OnnxTail, dataflow
@@ -35,8 +35,8 @@ class OnnxRuntime(Runtime):
     ) -> None:
         self.model, self.name, self.sha256, self.provider = model, name, sha256, provider
         self.side_files = side_files
-        self.recipe, self.bgr = stated_recipe(self.model)
-        self.class_names = stated_classes(self.model)
+        self.description = description_of(self.model)
+        self._zip_order = self.description.class_names
         try:
             self.session = open_session(self.model, provider)
         except RobevalError:
@@ -54,12 +54,9 @@ class OnnxRuntime(Runtime):
         self.batch = declared[0] if self.has_batch_axis else 1
 
     def input_form(self, hints: Hints) -> InputForm:
-        self.form = form = form_of_declared(self.dims, self.dtype, hints)
         count = self.batch or 1
-        try:
-            outputs = self._outputs(None, form.trial_inputs(count))
-        except Exception as error:
-            raise InputError(f"{self.name} does not run on a {form.shape} image: {cause(error)}") from error
+        form, outputs = self._running_form(hints._replace(layout=hints.layout or self._named_layout()), count)
+        self.form, self.declares_size = form, None not in self.dims
         names = [output.name for output in self.session.get_outputs()]
         self._choose_head(dict(zip(names, outputs, strict=True)), count, hints)
 
@@ -167,6 +164,24 @@ class OnnxRuntime(Runtime):
     def _file_is_quickest(self) -> bool:
         return self.batch is None or not self.quick_is_batched
 
+    def _named_layout(self) -> str | None:
+        """A free axis may say by its name that it holds the channels."""
+        names = [dim.dim_param.lower() for dim in onnx_graph.inputs_of(self.model.graph)[0].type.tensor_type.shape.dim]
+        is_channels = [name == "c" or "channel" in name for name in names]
+        return None if len(names) != 4 else "nchw" if is_channels[1] else "nhwc" if is_channels[3] else None
+
+    def _running_form(self, hints: Hints, count: int) -> tuple[InputForm, list[np.ndarray]]:
+        """Where the file leaves its channels free, the data's may not be the model's."""
+        form, failures = form_of_declared(self.dims, self.dtype, hints), []
+        has_free_channels = len(self.dims) == 3 and self.dims[2 if form.channels_last else 0] is None
+        others = [form.with_channels(3), form.with_channels(1)] if has_free_channels else []
+        for tried in [form, *others]:
+            try:
+                return tried, self._outputs(None, tried.trial_inputs(count))
+            except Exception as error:
+                failures.append(error)
+        raise InputError(f"{self.name} does not run on a {form.shape} image: {cause(failures[0])}") from failures[0]
+
     def _confirm_any_batch(self, inputs: np.ndarray) -> None:
         def is_equal() -> bool:
             tolerance = 1e-2 if self.dtype == "float16" else 1e-3
@@ -214,7 +229,7 @@ class OnnxRuntime(Runtime):
     def _as_array(self, output: Any) -> np.ndarray:
         if isinstance(output, list) and output and isinstance(output[0], dict):  # a ZipMap, whose keys come sorted
             keys = {str(key): key for key in output[0]}
-            return np.array([[row[keys[name]] for name in self.class_names or keys] for row in output], np.float32)
+            return np.array([[row[keys[name]] for name in self._zip_order or keys] for row in output], np.float32)
         return np.asarray(output)
 
     def _scores_by_row(self, inputs: np.ndarray) -> bool:

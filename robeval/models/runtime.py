@@ -10,13 +10,14 @@ import numpy as np
 
 from robeval.models.heads import Outputs, possible_heads, require_agreement, require_matching_labels
 from robeval.models.inputs import Hints, InputForm
+from robeval.models.metadata.description import Description
 from robeval.models.scores import UNDECIDED, Decision, output_kind
 from robeval.models.tail.choice import choose_readout, is_ranking, readout_of_scores
 from robeval.models.tail.readout import Readout
 from robeval.models.tail.side_readouts import side_readouts
 from robeval.models.tail.tail import Tail
+from robeval.spec import limits
 from robeval.spec.errors import InputError
-from robeval.spec.recipes import Recipe
 
 if TYPE_CHECKING:
     import torch
@@ -36,14 +37,13 @@ class Runtime(ABC):
     sha256: str
     runs_on: str
     versions: dict[str, str]
-    class_names: list[str] | None = None
-    recipe: Recipe | None = None  # from the file's metadata
-    bgr: bool = False  # likewise; a file may state it without the rest
+    description = Description()
     side_files: tuple[Path, ...] = ()  # that hold its weights
     quick_is_batched: bool = False
 
     # `input_form` works these out.
     form: InputForm
+    declares_size: bool
     batch: int | None  # where the file fixes it
     output_names: list[str]
     heads: list[str]  # the outputs that could be the scores; the first is used
@@ -104,6 +104,17 @@ class Runtime(ABC):
         other._use(self.side_readouts[number])
         return other
 
+    def has_free_size(self) -> bool:
+        """Whether the file names no size, and runs at another too."""
+        height, width = self.form.shape[1:]
+        if self.declares_size or len(self.form.dims) < 2 or max(height, width) > limits.MODEL_SIDE - 32:
+            return False
+        dims = tuple(side + 32 if side in (height, width) and side > 4 else side for side in self.form.dims)
+        try:
+            return max(2, self.scores(replace(self.form, dims=dims).trial_inputs(1)).shape[1]) == self.classes
+        except Exception:
+            return False
+
     def require_one_head(self, inputs: np.ndarray) -> None:
         if self.label_outputs:
             scores, *labels = self.outputs(inputs, [self.head, *self.label_outputs])
@@ -129,8 +140,8 @@ class Runtime(ABC):
         def gives_ranking(head: str, has_companion: bool) -> bool:
             return (tail := self.tail(head)) is not None and is_ranking(tail, has_companion)
 
-        if self.class_names:
-            hints = hints._replace(classes=len(self.class_names))
+        if names := self.description.class_names:
+            hints = hints._replace(classes=len(names))
         self.output_names, self.heads = list(outputs), possible_heads(outputs, batch, hints, gives_ranking)
         labels = [name for name, values in outputs.items() if values.dtype.kind in "iu" and values.size == batch]
         self.label_outputs = [name for name in labels if name not in self.heads and hints.head is None]

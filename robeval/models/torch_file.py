@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import io
+import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -50,6 +51,11 @@ def load_module(source: Source, device: Any = "cpu") -> torch.nn.Module:
             else:
                 module = copy.deepcopy(source.content).to(device)
     except Exception as error:
+        if re.search("xnnpack|prepacked::", str(error)):
+            raise InputError(
+                f"{source.name} was made by optimize_for_mobile, whose operators this torch lacks. Give the file as it "
+                "was before that step, or an ONNX export."
+            ) from error
         raise InputError(f"torch {torch.__version__} cannot load {source.name}: {cause(error)}") from error
     with suppress(NotImplementedError):  # a .pt2 module keeps the mode that it was exported in
         module.eval()

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from robeval.models.batches import best_batch, in_batches, same_scores
 from robeval.models.inputs import Hints, InputForm, form_of_declared
+from robeval.models.metadata.embedded import from_torchscript
 from robeval.models.runtime import Network, NoTwinError, Runtime
 from robeval.models.tail.of_torch import Recording, Tapper, TorchTail, plain
 from robeval.models.tail.readout import Readout
@@ -37,12 +38,14 @@ class TorchRuntime(Runtime):
         self.format = _FORMATS[kind]
         self.versions = {"torch": str(torch.__version__)}
         self.name = self.source.name
+        if kind == "torchscript":
+            self.description = from_torchscript(self.source.content)
         if kind != "module":
             self.sha256 = hashlib.sha256(self.source.content).hexdigest()
 
     def input_form(self, hints: Hints) -> InputForm:
         form, count, outputs = self._find_form(hints)
-        self.form, self.batch = form, count
+        self.form, self.batch, self.declares_size = form, count, example_input(self.module) is not None
         self._choose_head(outputs, count, hints)
         with suppress(Exception):  # a trace may have fixed the batch
             if self._outputs(form.trial_inputs(3))[self.head].size == 3 * outputs[self.head].size // count:

@@ -24,7 +24,7 @@ def gallery(run: Run, threat: Threat) -> Figure | None:
     figure = new_figure(width, height, f"Fooled by {threat}", layout="none")
     axes, found = figure.add_axes((0, 0, 1, 1)), run.facts["found"]
     for column, (place, paths) in enumerate(shown.items()):
-        clean, changed = map(read_image, paths)
+        clean, changed = (read_image(path, run.recipe.levels) for path in paths)
         change = changed - clean
         gain = 0.5 / max(float(np.abs(change).max()), 1e-9)
         label, answer = run.outcomes.labels[found["image"][place]], found["adversarial_label"][place]

@@ -13,7 +13,6 @@ from robeval.runs.commands import command_line
 from robeval.runs.files import write_atomically
 from robeval.runs.gate import VERDICT
 from robeval.runs.run import Run
-from robeval.spec.recipes import Recipe
 from robeval.spec.text import printable
 
 PAGE = "report.html"
@@ -36,7 +35,7 @@ def write_run_page(run: Run, plots: list[str]) -> None:
         wording=wording,
         verdict=json.loads(verdict.read_text(encoding="utf-8")) if verdict.exists() else None,
         command=command_line(run.record),
-        recipe=Recipe.from_json(run.record["preprocessing"]).flags(),
+        recipe=run.recipe.in_words(),
     )
 
 

@@ -24,11 +24,13 @@ class Baseline:
     plan: Plan
     outcomes: Outcomes
     search_version: int
+    scope: dict[str, Any]  # as a recipe gives it
 
     @classmethod
     def of(cls, run: Run) -> "Baseline":
         model = {key: run.record["model"][key] for key in ("name", "sha256")}
-        return cls(model, run.record["data"]["sha256"], run.plan, run.outcomes, run.record["search_version"])
+        data, search_version = run.record["data"]["sha256"], run.record["search_version"]
+        return cls(model, data, run.plan, run.outcomes, search_version, run.recipe.scope)
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
@@ -43,7 +45,7 @@ class Baseline:
                 raise ValueError("lengths")
             outcomes = Outcomes(stored["classes"], labels, predictions, held, pairs)
             plan, search_version = Plan.from_json(stored["plan"]), int(stored.get("search_version", 1))
-            return cls(stored["model"], stored["data"], plan, outcomes, search_version)
+            return cls(stored["model"], stored["data"], plan, outcomes, search_version, dict(stored.get("scope", {})))
         except OSError as error:
             raise InputError(f"Cannot read the baseline {path}: {error.strerror}.") from None
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -59,6 +61,7 @@ class Baseline:
             "data": self.data,
             "plan": self.plan.to_json(),
             "search_version": self.search_version,
+            "scope": self.scope,
             "classes": outcomes.classes,
             "labels": outcomes.labels.tolist(),
             "predictions": outcomes.predictions.tolist(),
@@ -67,6 +70,10 @@ class Baseline:
         }
         lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items())
         write_atomically(path, f"{{\n{lines}\n}}\n")
+
+
+def differing_flags(scope: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    return [f"--{key}" for key in scope | other if scope.get(key) != other.get(key)]
 
 
 def differences(data: str, plan: Plan, record: dict[str, Any]) -> list[str]:

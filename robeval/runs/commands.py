@@ -20,8 +20,10 @@ def recorded_settings(record: dict[str, Any], relative_to: Path = Path()) -> dic
     settings = {
         **{key: _nearby(path, relative_to) for key, path in paths.items() if path},
         "split": data["split"],
+        "label_column": data["label_column"],
+        "skip_missing": data["skip_missing"],
         "limit": data["limit"],
-        "classes": record["classes"] if record["classes_stated"] else None,
+        "classes": (record["class_groups"] or record["classes"]) if record["classes_stated"] else None,
         "size": "{}x{}".format(*model["shape"][1:]) if record["geometry_stated"] else None,
         "layout": model["layout"] if record["geometry_stated"] else None,
         "head": model["head"] if len(model["outputs"]) > 1 else None,
@@ -46,7 +48,7 @@ def command_line(record: dict[str, Any]) -> str:
         settings["classes"] = "CLASSES.txt"
     for key, value in settings.items():
         for part in value if key == "method" else [",".join(value) if isinstance(value, list) else value]:
-            words += ["--" + key.replace("_", "-"), str(part)]
+            words += ["--" + key.replace("_", "-"), *([] if part is True else [str(part)])]
     return f"{shlex.join(words)} {Recipe.from_json(record['preprocessing']).flags()}"
 
 

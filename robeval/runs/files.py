@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robeval.spec.images import CHANNEL_COUNTS, from_bytes, to_bytes
+from robeval.spec.images import CHANNEL_COUNTS, from_levels, to_levels
 
 PARTIAL = ".partial"
 Table = dict[str, np.ndarray]  # columns of equal length
@@ -64,23 +64,26 @@ def join_shards(shards: Iterable[Shard]) -> Shard:
     }
 
 
-def write_image(root: Path, stem: str, pixels: np.ndarray) -> str:
-    """From CHW. A PNG where that loses nothing, else HWC float32. Returns the path from `root`."""
+def write_image(root: Path, stem: str, pixels: np.ndarray, levels: int) -> str:
+    """From CHW. At the data's depth where that loses nothing, else HWC float32. Returns the path from `root`."""
     image, content = pixels.transpose(1, 2, 0), io.BytesIO()
-    levels = to_bytes(image)
-    if image.shape[2] in CHANNEL_COUNTS and np.array_equal(from_bytes(levels), image):
+    stored = to_levels(image, levels)
+    is_exact = np.array_equal(from_levels(stored, levels), image)
+    # Pillow writes 16 bits only in grey.
+    if is_exact and image.shape[2] in (CHANNEL_COUNTS if stored.dtype == np.uint8 else (1,)):
         name = f"{stem}.png"
-        Image.fromarray(levels[..., 0] if image.shape[2] == 1 else levels).save(content, "png", compress_level=1)
+        Image.fromarray(stored[..., 0] if image.shape[2] == 1 else stored).save(content, "png", compress_level=1)
     else:
         name = f"{stem}.npy"
-        np.save(content, np.ascontiguousarray(image))
+        np.save(content, np.ascontiguousarray(stored if is_exact and levels > 255 else image))
     write_atomically(root / name, content.getvalue())
     return name
 
 
-def read_image(path: Path) -> np.ndarray:
+def read_image(path: Path, levels: int) -> np.ndarray:
     """HWC float32 in [0, 1]."""
     if path.suffix == ".npy":
-        return np.load(path, allow_pickle=False)
+        values = np.load(path, allow_pickle=False)
+        return values if values.dtype == np.float32 else from_levels(values, levels)
     with Image.open(path) as picture:
-        return np.atleast_3d(from_bytes(np.asarray(picture)))
+        return np.atleast_3d(from_levels(np.asarray(picture), levels))

@@ -35,7 +35,7 @@ class Inspection:
             "Input": model["input"],
             "Output": f"{model['head']}: {model['output']}{threshold}",
             "Classes": f"{len(self.record['classes']):,}: {some(self.record['classes'], 12)}",
-            "Preprocessing": f"{Recipe.from_json(preprocessing).flags()} ({preprocessing['origin']})",
+            "Preprocessing": f"{Recipe.from_json(preprocessing).in_words()} ({preprocessing['origin']})",
             "Accuracy": accuracy,
             "Gradients": gradients,
             "Max pooling": some(self.layers["pooling"]) or "none",

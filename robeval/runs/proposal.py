@@ -9,16 +9,29 @@ from robeval.runs.commands import recorded_settings
 from robeval.runs.metrics import Metric
 from robeval.runs.run import Run
 from robeval.spec.methods import Method
+from robeval.spec.recipes import Recipe
 from robeval.spec.text import printable
 
 _ORIGINS = {
     "stated": "As you stated it.",
-    "metadata": "From the model's metadata.",
+    "metadata": "From the model's metadata or its side files.",
     "inferred": "Inferred from accuracy on a sample. Check it against your training code: robustness depends on it.",
     "guessed": "Guessed without labels. Check it against your training code.",
     "assumed": "Assumed, for want of data. Check it against your training code.",
 }
-_SUBJECT_KEYS = ("model", "data", "labels", "split", "classes", "size", "layout", "head", "threshold")
+_SUBJECT_KEYS = (
+    "model",
+    "data",
+    "labels",
+    "label_column",
+    "skip_missing",
+    "split",
+    "classes",
+    "size",
+    "layout",
+    "head",
+    "threshold",
+)
 
 
 def settings_text(record: dict[str, Any], folder: Path, findings: dict[str, str]) -> str:
@@ -29,6 +42,8 @@ def settings_text(record: dict[str, Any], folder: Path, findings: dict[str, str]
     ]
     lines += [f"# {key}: {printable(text)}".replace("\n", " ") for key, text in findings.items()]
     lines += ["", *(_line(key, settings.pop(key)) for key in _SUBJECT_KEYS if key in settings)]
+    if record["model"]["size_is_guessed"]:
+        lines.append("# The size is only that of your pictures. Change it to the one that the model was trained at.")
     if record["data"]["path"] is None:
         lines.append('# data = "images/"')
     lines += ["", "# Model input = (pixel in [0, 1] × scale − mean) / std.", f"# {_ORIGINS[preprocessing['origin']]}"]
@@ -64,7 +79,7 @@ def _gateable(run: Run, metric: Metric) -> Metric:
 
 
 def _recipe_lines(recipe: dict[str, Any]) -> list[str]:
-    return [_line(key, recipe[key]) for key in ("scale", "mean", "std", "bgr", "resize")]
+    return [_line(key, value) for key, value in Recipe.from_json(recipe).settings().items()]
 
 
 def _line(key: str, value: Any) -> str:

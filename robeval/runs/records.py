@@ -27,6 +27,7 @@ class _Model(_Keys):
     shape: list[int]
     layout: str
     output: str
+    size_is_guessed: bool = False
     head: str | None = None
     outputs: list[str] = []
     threshold: float | None
@@ -36,6 +37,8 @@ class _Data(_Keys):
     path: str | None
     table: str | None
     split: str | None
+    label_column: str | None = None
+    skip_missing: bool = False
     limit: int | None
     sha256: str
     images: int
@@ -67,6 +70,7 @@ class _Versions(_Keys):
 class _Preprocessing(_Keys):
     origin: str
     near_ties: list[dict[str, Any]]
+    levels: int = 255
 
 
 class _Run(_Keys):
@@ -77,6 +81,7 @@ class _Run(_Keys):
     data: _Data
     classes: list[str]
     classes_stated: bool
+    class_groups: list[str] | None = None
     geometry_stated: bool
     preprocessing: _Preprocessing
     plan: dict[str, Any]

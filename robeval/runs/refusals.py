@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from robeval.runs.baseline import Baseline, differences
+from robeval.runs.baseline import Baseline, differences, differing_flags
 from robeval.runs.metrics import INTERFERENCE, WORST
 from robeval.runs.run import Run
 from robeval.runs.thresholds import Threshold
@@ -11,6 +11,7 @@ from robeval.runs.weak_searches import WEAK_SEARCH, weak_searches
 from robeval.spec.classes import class_index
 from robeval.spec.errors import InputError, UntrustworthyError, some
 from robeval.spec.plan import Plan
+from robeval.spec.recipes import Recipe
 
 
 def require_meaningful(record: dict[str, Any], accept_inferred: bool = False) -> None:
@@ -24,6 +25,11 @@ def require_meaningful(record: dict[str, Any], accept_inferred: bool = False) ->
         raise InputError(
             f"The preprocessing was only {origin}, and a gate must not rest on a guess. Run robeval init with the same "
             "model and data, check robeval.toml, and run again."
+        )
+    if record["model"]["size_is_guessed"] and not accept_inferred:
+        raise InputError(
+            "The model takes images of any size, and a gate must not rest on the size that your pictures happen to "
+            "have. Give the one that it was trained at, such as --size 224."
         )
     if plan.target is not None:
         raise InputError("A targeted run cannot be gated: it leaves out every other way to fool the model.")
@@ -61,6 +67,11 @@ def _require_comparable(record: dict[str, Any], baseline: Baseline) -> None:
         raise InputError(
             f"The baseline was measured with --seed {baseline.plan.seed} and this run with {plan.seed}, so the same "
             "model would differ from itself by luck. Use the baseline's seed, or save a new baseline."
+        )
+    if flags := differing_flags(baseline.scope, Recipe.from_json(record["preprocessing"]).scope):
+        raise InputError(
+            f"The baseline and this run differ in {' and '.join(flags)}, so they answer different questions. Measure "
+            "as the baseline did, or save a new one."
         )
     if different := differences(baseline.data, baseline.plan, record):
         is_sampled = "data" in different and record["data"]["limit"] and baseline.search_version < 2

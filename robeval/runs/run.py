@@ -15,6 +15,7 @@ from robeval.spec.checks import Check
 from robeval.spec.errors import UntrustworthyError
 from robeval.spec.methods import Method
 from robeval.spec.plan import Plan
+from robeval.spec.recipes import Recipe
 from robeval.spec.threats import Threat
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Run:
         self.folder = Path(folder)
         self.record = read_record(self.folder)
         self.plan = Plan.from_json(self.record["plan"])
+        self.recipe = Recipe.from_json(self.record["preprocessing"])
         self.status: str = self.record["status"]
         self.classes: list[str] = self.record["classes"]
         self.checks = [Check(**check) for check in self.record["checks"]]

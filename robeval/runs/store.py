@@ -87,4 +87,6 @@ class Store:
         write_shard(self.folder / "shards" / f"{name}.npz", shard)
 
     def save_picture(self, stem: str, pixels: np.ndarray) -> str:
-        return write_image(self.pictures, stem, pixels) if self.pictures else ""
+        if not self.pictures:
+            return ""
+        return write_image(self.pictures, stem, pixels, self.record["preprocessing"]["levels"])

@@ -7,7 +7,8 @@ from typing import Any
 
 from robeval.spec.errors import InputError, some, suggest
 
-_WHOLE_NUMBER = re.compile(r"[-+]?\d+([.,]0*)?")
+_WHOLE_NUMBER = re.compile(r"[-+]?\d{1,100}([.,]0*)?")
+_WORDNET_ID = re.compile(r"^n\d{8}(?!\d)")
 
 
 def names_from_document(document: Any) -> list[str]:
@@ -17,8 +18,13 @@ def names_from_document(document: Any) -> list[str]:
     document = document.get("id2label", document)
     if all(isinstance(value, int) for value in document.values()):
         document = {index: name for name, index in document.items()}
-    by_index = {int(index): name[-1] if isinstance(name, list) else name for index, name in document.items()}
+    by_index = {int(index): _joined(name) if isinstance(name, list) else name for index, name in document.items()}
     return [str(by_index[index]).strip() for index in sorted(by_index)]
+
+
+def _joined(spellings: list[str]) -> str:
+    """Keras gives each ImageNet class as a WordNet id and a name."""
+    return " ".join(spellings) if _WORDNET_ID.fullmatch(str(spellings[0])) else spellings[-1]
 
 
 def class_index(name: str, names: list[str]) -> int:
@@ -40,9 +46,21 @@ def plain(text: str) -> str:
     return re.sub(r"[\s_-]+", " ", text.casefold()).strip() if number is None else str(number)
 
 
+def _wordnet_id(text: str) -> str:
+    return found[0] if (found := _WORDNET_ID.match(text)) else text
+
+
+def _first_name(text: str) -> str:
+    """ImageNet's classes are often written like `n01440764 tench, Tinca tinca`."""
+    return plain(_WORDNET_ID.sub("", text).partition(",")[0]) or text
+
+
+_FORMS: tuple[Callable[[str], str], ...] = (str, plain, _wordnet_id, _first_name)
+
+
 def positions(texts: list[str], names: list[str]) -> list[int] | None:
-    """Exact spellings first, then without regard to case and separators. A repeated name matches nothing."""
-    for form in (str, plain):
+    """Exact spellings first, then ignoring case and separators, then by parts. A repeated name matches nothing."""
+    for form in _FORMS:
         place = _places(names, form)
         if all(form(text) in place for text in texts):
             return [place[form(text)] for text in texts]
@@ -50,8 +68,8 @@ def positions(texts: list[str], names: list[str]) -> list[int] | None:
 
 
 def unmatched(texts: list[str], names: list[str]) -> list[str]:
-    exact, loose = _places(names, str), _places(names, plain)
-    return [text for text in texts if text not in exact and plain(text) not in loose]
+    places = {form: _places(names, form) for form in _FORMS}
+    return [text for text in texts if not any(form(text) in place for form, place in places.items())]
 
 
 def _places(names: list[str], form: Callable[[str], str]) -> dict[str, int]:

@@ -11,7 +11,7 @@ from robeval.spec.threats import NORMS
 
 DEFAULT_FILE = Path("robeval.toml")
 _NORMALISATION = ("preprocess", "scale", "mean", "std", "bgr")
-_OF_THE_MODEL = (*_NORMALISATION, "size", "resize", "layout", "head", "threshold")
+_OF_THE_MODEL = (*_NORMALISATION, "size", "resize", "resample", "crop_as", "layout", "head", "threshold")
 _PATHS = ("model", "data", "labels", "baseline", "junit", "out")
 _TABLES = ("min", "max", "max_drop")
 
@@ -34,9 +34,9 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
             )
         stored = _without(stored, _OF_THE_MODEL)
     if _differs(flags.get("data"), stored.get("data")):
-        stored = _without(stored, ("labels", "split"))
+        stored = _without(stored, ("labels", "label_column", "split"))
     # A recipe and a set of threats are each one statement, so flags replace them whole.
-    for group in (_NORMALISATION, NORMS):
+    for group in (_NORMALISATION, NORMS, ("bits", "window")):
         if any(key in flags for key in group):
             stored = _without(stored, group)
     tables = {key: getattr(Settings.checked(stored), key) | getattr(from_flags, key) for key in _TABLES}

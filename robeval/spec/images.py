@@ -32,12 +32,13 @@ def images_at_once(values_per_image: int) -> int:
     return max(4, 2_000_000 // values_per_image)
 
 
-def to_bytes(pixels: np.ndarray) -> np.ndarray:
-    return np.rint(pixels * 255).astype(np.uint8)
+def to_levels(pixels: np.ndarray, levels: int) -> np.ndarray:
+    """As a file of this depth stores them: 255 levels are 8 bits."""
+    return np.rint(pixels * levels).astype(np.uint8 if levels <= 255 else np.uint16)
 
 
-def from_bytes(levels: np.ndarray) -> np.ndarray:
-    return levels.astype(np.float32) / 255
+def from_levels(stored: np.ndarray, levels: int) -> np.ndarray:
+    return stored.astype(np.float32) / levels
 
 
 def pixel_hash(pixels: np.ndarray) -> str:

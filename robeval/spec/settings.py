@@ -4,11 +4,21 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    model_validator,
+)
 
 from robeval.spec import limits
 from robeval.spec.errors import InputError, suggest
 from robeval.spec.methods import Method
+from robeval.spec.recipes import CROPS, FILTERS, Reading
 from robeval.spec.threats import NORMS, Threat
 
 
@@ -45,6 +55,12 @@ def _assignments(value: Any) -> Any:
 
 def _many(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("give the value of black, and then the greater one of white")
+    return ends
 
 
 def _word(value: Any) -> str:
@@ -91,6 +107,8 @@ class Settings(Checked):
     data: Any = None  # a path, or an array
     labels: Any = None  # a path, or an array
     classes: Any = None  # a path, a comma list, or a list
+    label_column: str | None = None
+    skip_missing: bool = False
     split: str | None = None
     limit: Annotated[int, Field(ge=1)] | None = None
     seed: Annotated[int, Field(ge=0)] = 0
@@ -101,7 +119,14 @@ class Settings(Checked):
     std: Annotated[tuple[Positive, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
     bgr: bool | None = None
     size: Annotated[tuple[Side, Side], BeforeValidator(_size)] | None = None
-    resize: Annotated[str, Field(pattern=r"^(stretch|crop|[1-9]\d{0,3})$"), Word] | None = None
+    resize: Annotated[str, Field(pattern=r"^(stretch|crop|[1-9]\d{0,3}(x[1-9]\d{0,3})?)$"), Word] | None = None
+    resample: Annotated[Literal[FILTERS], Word] | None = None  # type: ignore[valid-type]
+    crop_as: Annotated[Literal[CROPS], Word] | None = None  # type: ignore[valid-type]
+    exif: bool | None = None
+    frame: Annotated[int, Field(ge=1)] | None = None
+    bits: Annotated[int, Field(ge=1, le=16)] | None = None
+    window: Annotated[tuple[FiniteFloat, FiniteFloat], BeforeValidator(_listed), AfterValidator(_rising)] | None = None
+    grey: bool | None = None
     layout: Annotated[Literal["nchw", "nhwc"], Word] | None = None
     head: str | None = None
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -135,6 +160,8 @@ class Settings(Checked):
     @model_validator(mode="after")
     def _refuse_bad_budgets_and_methods(self) -> Self:
         _ = self.threats, self.methods
+        if self.bits and self.window:
+            raise InputError("--bits and --window each say which values are black and white. Give one of them.")
         return self
 
     @property
@@ -146,6 +173,10 @@ class Settings(Checked):
     @property
     def methods(self) -> list[Method]:
         return list(dict.fromkeys(Method.parse(text) for text in self.method))
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.exif is not False, self.frame, self.bits, self.window)
 
     def with_threats(self, threats: list[Threat]) -> Self:
         return self.model_copy(update={norm: [t.spelling for t in threats if t.norm == norm] for norm in NORMS})

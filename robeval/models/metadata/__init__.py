@@ -1,0 +1,1 @@
+"""What an export says of itself, in its own metadata or in the files beside it."""
