@@ -71,12 +71,23 @@ def test_every_file_is_measured_or_counted_for_the_user(cli, fashion):
 
 
 @pytest.mark.parametrize(
-    ("test", "train"), [("test_set", "training_set"), ("seg_test/seg_test", "seg_train/seg_train"), ("Val", "Train")]
+    ("test", "train"),
+    [
+        ("test_set", "training_set"),
+        ("seg_test/seg_test", "seg_train/seg_train"),
+        ("Val", "Train"),
+        ("Set9_Task3_Test_Input", "Set9_Task3_Training_Input"),
+    ],
 )
 def test_splits_by_their_usual_names(test, train):
     folder(f"{test}/cat/a.png", f"{test}/dog/b.png", f"{train}/cat/c.png", f"{train}/dog/d.png")
     assert labelled("data") == {"cat/a.png": "cat", "dog/b.png": "dog"}
     assert list(labelled("data", training=True)) == ["cat/c.png", "dog/d.png"]
+
+
+def test_splits_inside_folders_are_not_pooled():
+    with pytest.raises(robeval.InputError, match="each have splits"):
+        open_data(folder("cable/train/good/a.png", "cable/test/cut/b.png", "screw/test/good/c.png"))
 
 
 def test_one_table_for_all_splits():
@@ -125,6 +136,7 @@ def test_an_unclear_column_is_asked_for():
     with pytest.raises(robeval.InputError, match="--label-column"):
         open_data("data")
     assert labelled("data", label_column="DX") == {"a.png": "mel", "b.png": "nv"}
+    assert labelled(folder(labels="a,7,mel\nb,9,nv"), label_column="3") == {"a.png": "mel", "b.png": "nv"}
 
 
 def test_tables_with_fewer_or_more_rows_than_there_are_pictures():
@@ -163,6 +175,11 @@ def test_hugging_face_repositories():
         open_data("hub")
     dataset = open_data("hub", split="validation")
     assert (dataset.labels.tolist(), dataset.class_names) == (["1", "0"], ["cat", "dog"])
+
+    for split, corruption in {"train": "blur", "validation": "fog", "test": "snow"}.items():
+        Path(f"hub/data/{split}-00000-of-00001.parquet").rename(f"hub/data/{corruption}-00000-of-00001.parquet")
+    with pytest.raises(robeval.InputError, match="several splits: blur, fog, snow"):
+        open_data("hub")
 
     folder("test/a.png", "train/b.png")
     Path("data/test/metadata.jsonl").write_text('{"file_name": "a.png", "label": "cat"}')

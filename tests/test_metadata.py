@@ -57,6 +57,14 @@ def test_timm(photo):
     check(pooling(FREE), photo.resize((56, 35), Image.BICUBIC).crop((12, 2, 44, 34)))
 
 
+def test_files_of_the_models_size_are_cropped_and_arrays_are_not(photo):
+    Path("config.json").write_text(json.dumps(TIMM))
+    (small := photo.crop((0, 0, 32, 32))).save("photo.png")
+    check(pooling(FREE), small.resize((35, 35), Image.BICUBIC).crop((2, 2, 34, 34)))
+    fed = model_inputs("model.onnx", data=np.asarray(small)[None], scale=255)
+    assert np.allclose(fed[0].transpose(1, 2, 0), small)
+
+
 def test_flags_that_replace_the_models_own_numbers_say_so(photo):
     Path("config.json").write_text(json.dumps(TIMM))
     assert robeval.inspect(pooling(FREE), data="photo.png", bgr=True).record["preprocessing"]["std"] == STD
@@ -68,6 +76,15 @@ def test_transformers(photo):
     Path("config.json").write_text(json.dumps({"id2label": ULTRALYTICS["names"]}))
     Path("onnx").mkdir()
     check(pooling(FREE, name="onnx/model.onnx"), photo.resize((58, 36), Image.BICUBIC).crop((13, 2, 45, 34)))
+
+
+@pytest.mark.parametrize(
+    "change", [{"feature_extractor_type": "PerceiverFeatureExtractor"}, {"crop_pct": 1.15}], ids=["unknown", "padded"]
+)
+def test_a_processor_that_cannot_be_followed_is_named(change, photo):
+    Path("preprocessor_config.json").write_text(json.dumps(PROCESSOR | change))
+    causes = {check.name: check.cause for check in robeval.inspect(pooling((3, 32, 32)), data="photo.png").checks}
+    assert "preprocessor_config.json" in causes["metadata-unused"]
 
 
 def test_paddle(photo):

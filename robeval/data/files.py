@@ -13,7 +13,7 @@ from robeval.data.listing import Listing, listed_pictures
 from robeval.data.pictures import SUFFIXES, decode, is_picture
 from robeval.data.request import Request
 from robeval.data.sources import Checksums
-from robeval.data.splits import choose_split, require_no_split
+from robeval.data.splits import choose_split, require_no_split, split_kind, split_qualifiers
 from robeval.spec.errors import QUOTE, ImageError, InputError, some
 from robeval.spec.recipes import Reading
 
@@ -102,6 +102,11 @@ def _by_folder(names: list[str], prefix: str, folder: Path, request: Request) ->
     if request.label_column:
         raise InputError(f"--label-column needs a table, and {folder} has none of a usual name. Give it as --labels.")
     inside = [name.removeprefix(prefix) for name in names]
+    inner = {name.split("/")[1] for name in inside if name.count("/") > 1}
+    if len({split_kind(name) for name in inner if not split_qualifiers(name)} - {None}) > 1:
+        raise InputError(
+            f"The folders in {folder} each have splits. Give one as --data, or list the images in --labels."
+        )
     loose = [name for name in inside if "/" not in name]
     if loose and len(loose) < len(names):
         raise ImageError(f"{folder} has class folders, but these images are in none of them: {QUOTE}.", some(loose))

@@ -76,6 +76,12 @@ def match_labels(
     if len(merged) == count != len(spelt):  # the same class, typed in several ways
         names = sorted(merged, key=plain)
         return np.array(positions(spelt, names))[inverse], names
+    if len(spelt) == 1:
+        raise ImageError(
+            f"The data has one class ({QUOTE}) and the model has {count}. If that is a folder of class folders, give "
+            "it as --data. Otherwise give the model's class names in output order with --classes.",
+            spelt[0],
+        )
     if len(spelt) != count:
         raise ImageError(
             f"The data has {len(spelt)} classes ({QUOTE}) and the model has {count}, so they cannot be matched. "

@@ -36,7 +36,9 @@ def listed_pictures(
     absent = []
     for line, written, label, _ in entries:
         if len(found := index.find(written)) > 1:
-            message = f"{table}, line {line}: the image '{QUOTE}' could be any of {QUOTE}. Give its folder too."
+            message = (
+                f"{table}, line {line}: the image '{QUOTE}' could be any of {QUOTE}. Give its folder too, or --split."
+            )
             raise ImageError(message, written, some(found))
         matches = [*filter(is_wanted, found)]
         if matches and not label:

@@ -49,6 +49,8 @@ def open_repository(folder: Path, shards: list[str], files: list[str], request: 
     chosen = shards
     if request.split or any(map(split_kind, splits)):
         chosen = splits[choose_split(sorted(splits), request.split, request.training, folder)]
+    elif len(splits) > 1 and all("-of-" in name for name in shards):
+        raise InputError(f"{folder} has several splits: {some(sorted(splits))}. Choose with --split.")
     if len(parents := sorted({str(PurePosixPath(name).parent) for name in chosen})) > 1:
         raise InputError(f"{folder} holds several data sets: {some(parents)}. Give one of those folders as --data.")
     others = set(files).difference(shards)

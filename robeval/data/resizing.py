@@ -16,7 +16,7 @@ _OPENCV_FILTERS = {"opencv": "INTER_LINEAR", "opencv-area": "INTER_AREA"}
 def fit(image: np.ndarray, shape: Shape, resizing: Resizing) -> np.ndarray:
     """At the model's size, and still HWC. An 8-bit image stays 8-bit, as in a Pillow or torchvision pipeline."""
     image = _with_channels(image, shape.channels)
-    if image.shape[:2] == shape[1:]:
+    if image.shape[:2] == shape[1:] and "x" not in resizing.resize:
         return image
     height, width = _size_before_crop(image.shape[0], image.shape[1], shape, resizing)
     limits.require_within(height * width, limits.PHOTO_PIXELS, "The pixel count of a resized image")

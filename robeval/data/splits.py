@@ -22,7 +22,7 @@ def split_kind(name: str) -> str | None:
     """test, validation or train, for names such as `Test`, `seg_test`, `training_set` and `val2017`."""
     words = _words(name)
     kinds = [_KINDS[word] for word in words if word in _KINDS]
-    return kinds[0] if len(kinds) == 1 and len(words) <= 3 else None
+    return kinds[0] if len(kinds) == 1 and len(words) <= 4 else None
 
 
 def split_qualifiers(name: str) -> frozenset[str]:

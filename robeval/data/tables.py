@@ -143,7 +143,7 @@ def _labels(
     if len(flags := [column for column in _flag_columns(header, body) if column in used]) < 2:
         raise ImageError(
             f"{path}: cannot tell which column holds the labels. Name it with --label-column. Its columns: {QUOTE}.",
-            some(header, 20) or "it has no header",
+            some(header, 20) or "it has no header, so give a number, counting from 1",
         )
     labels = []
     for line, cells in body:
@@ -160,6 +160,8 @@ def _label_column(
     header: list[str], used: list[int], taken: set[int | None], wanted: str | None, path: Path
 ) -> int | None:
     titles = {column: title for column, title in enumerate(header) if column not in taken}
+    if wanted and not header and (number := whole_number(wanted)) and number - 1 in used:
+        return number - 1
     if wanted:
         exact = [column for column, title in titles.items() if title == wanted]
         if len(named := exact or [column for column, title in titles.items() if key_of(title) == key_of(wanted)]) != 1:

@@ -75,7 +75,7 @@ def prepare(
     )
     classifier = Classifier.of(runtime, hints)
     description = fitting_description(classifier)
-    classifier = replace(classifier, recipe=pixel_recipe(settings, classifier, description, dataset))
+    classifier = replace(classifier, recipe=pixel_recipe(settings, classifier, description, dataset, shapes))
     stated = None if settings.classes is None else read_class_names(settings.classes, classifier.classes)
     labels, classes = _labels_and_classes(stated, description.class_names, classifier.classes, dataset)
     if demonstration:

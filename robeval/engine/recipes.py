@@ -47,9 +47,18 @@ def fitting_description(classifier: Classifier) -> Description:
     return Description(description.source, class_names=names, fault=fault)
 
 
-def pixel_recipe(settings: Settings, classifier: Classifier, description: Description, dataset: Dataset) -> Recipe:
+def pixel_recipe(
+    settings: Settings, classifier: Classifier, description: Description, dataset: Dataset, natives: tuple[Shape, ...]
+) -> Recipe:
     """All that comes before the normalisation: from the flags, else from the model's metadata."""
     recipe = (description.recipe or Recipe()).normalising_as(classifier.recipe)
+    shape = classifier.form.shape
+    if all(native[1:] == shape[1:] for native in natives):
+        # Production crops files of the model's size like any others. Arrays of that size have been through it.
+        if not dataset.source.encoded:
+            recipe = replace(recipe, resize="stretch")
+        elif recipe.resize.isdigit() and shape.height == shape.width:
+            recipe = replace(recipe, resize=f"{recipe.resize}x{recipe.resize}")
     stated = given({key: getattr(settings, key) for key in (*Resizing._fields, "grey")})
     return replace(recipe, **stated, **settings.reading._asdict(), levels=dataset.levels)
 

@@ -25,11 +25,19 @@ class UnusableError(Exception):
 def described(source: str, read: Callable[[], Description]) -> Description:
     """Metadata is anybody's text. Where it makes no sense the model is still measured, and the user is told."""
     try:
-        return read()._replace(source=source)
+        return _without_padding(read())._replace(source=source)
     except UnusableError as error:
         return Description(source, fault=str(error))
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
         return Description(source, fault="it is not as its exporter writes it")
+
+
+def _without_padding(description: Description) -> Description:
+    if description.recipe and description.size and description.recipe.resize[0].isdigit():
+        sides = [int(side) for side in description.recipe.resize.split("x")]
+        if sides[0] < description.size[0] or sides[-1] < description.size[1]:
+            raise UnusableError("it crops more than it resizes to, and robeval does not pad")
+    return description
 
 
 def size_of(height: Any, width: Any) -> tuple[int, int]:

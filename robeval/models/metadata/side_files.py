@@ -18,6 +18,11 @@ _PADDLE_FILTERS = {
     ("cv2", "linear"): "opencv", ("cv2", "bilinear"): "opencv", ("cv2", "area"): "opencv-area",
     ("pil", "nearest"): "nearest", ("pil", "bilinear"): "bilinear", ("pil", "bicubic"): "bicubic",
 }  # fmt: skip
+# Those whose output has been compared with ours. Others, such as Perceiver's, give the same keys other meanings.
+_PROCESSORS = (
+    "beit", "bit", "clip", "convnext", "deit", "efficientnet", "levit", "mobilenetv1", "mobilenetv2", "mobilevit",
+    "poolformer", "pvt", "segformer", "siglip", "vit",
+)  # fmt: skip
 # What transformers' image processors do where their file is silent.
 _BY_SHORTEST_EDGE = ("bit", "clip", "convnext", "levit", "mobilenet", "mobilevit", "poolformer")
 _BILINEAR = ("mobilenet", "vit")
@@ -74,6 +79,8 @@ def _of_transformers(processor: dict[str, Any], config: dict[str, Any]) -> Descr
         return _of_timm(config)
     kind = processor.get("image_processor_type") or processor.get("feature_extractor_type") or config["model_type"]
     kind = re.sub("(imageprocessor|featureextractor).*", "", kind.lower())
+    if kind not in _PROCESSORS:
+        raise UnusableError(f"robeval does not know the image processor '{kind}'")
     size, resize = _transformers_geometry(processor, kind)
     resample = _PILLOW_FILTERS[processor.get("resample", 2 if kind.startswith(_BILINEAR) else 3)]
 
@@ -91,7 +98,7 @@ def _of_transformers(processor: dict[str, Any], config: dict[str, Any]) -> Descr
 
 
 def _transformers_geometry(processor: dict[str, Any], kind: str) -> tuple[tuple[int, int], str]:
-    size, crop = processor["size"], processor.get("crop_size")
+    size, crop = processor["size"], processor.get("crop_size", 224 if kind in ("levit", "poolformer") else None)
     if not processor.get("do_resize", True):
         raise UnusableError("it does not resize")
     if isinstance(size, int):
@@ -103,7 +110,9 @@ def _transformers_geometry(processor: dict[str, Any], kind: str) -> tuple[tuple[
         if edge:
             raise UnusableError("it gives each image another size")
         return size_of(size["height"], size["width"]), "stretch"
-    share = {"levit": 0.875, "poolformer": processor.get("crop_pct", 0.9)}.get(kind) or 1
+    if kind == "poolformer" and not edge and size["height"] == size["width"]:
+        edge = size["height"]
+    share = {"levit": edge and 0.875, "poolformer": processor.get("crop_pct", 0.9)}.get(kind) or 1
     resize = str(int(edge / share)) if edge else "x".join(str(int(size[side] / share)) for side in ("height", "width"))
     return size_of(crop, crop) if isinstance(crop, int) else size_of(crop["height"], crop["width"]), resize
 
