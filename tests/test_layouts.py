@@ -45,8 +45,22 @@ def test_masks_are_counted_and_not_measured(masks):
     assert open_data("data").left_out == {"masks": len(masks)}
 
 
+@pytest.mark.parametrize("prefix", ["", "left_"])
+def test_masks_beside_a_folder_of_images(prefix):
+    assert list(labelled(folder(f"cat/{prefix}images/a.png", f"cat/{prefix}masks/a.png"))) == [
+        f"cat/{prefix}images/a.png"
+    ]
+
+
 def test_a_class_may_be_named_mask_or_valid():
-    names = ["mask/1.png", "with_mask/1_mask.png", "valid/1.png", "bullet train/1.png", "test tube/1.png", "x/1.png"]
+    names = [
+        "mask/1.png",
+        "with_mask/1_mask.png",
+        "valid/1.png",
+        "bullet train/1.png",
+        "test tube/1.png",
+        "other images/1.png",
+    ]
     assert len(labelled(folder(*names))) == 6
     assert len(labelled(folder(*(f"all/archive/test/{name}" for name in names)) + "/all")) == 6
 

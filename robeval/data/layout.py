@@ -13,7 +13,7 @@ _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "robeval-runs", "
 _MASK = r"(masks?|seg(mentation)?s?|gt|ground[ _-]?truths?|annotations?)"
 _MASK_FOLDER = re.compile(rf"(.*[ _-])?{_MASK}|labels", re.IGNORECASE)
 _MASK_STEM = re.compile(rf"(.+?)[ _.-]{_MASK}([ _-]\d+)?", re.IGNORECASE)
-_IMAGE_FOLDER = re.compile(r".*(images?|imgs?)")
+_IMAGE_FOLDER = re.compile(r"(.*?)(images?|imgs?)")
 _WRAPPERS = ("images", "imgs", "data")
 
 
@@ -46,12 +46,15 @@ def masks_among(pictures: list[str]) -> set[str]:
     # A folder named `with_mask` among others is a class. Masks lie beside their pictures, or beside a folder of them.
     folders = {folder for path in paths.values() for folder in path.parents}
     with_pictures = {path.parent for path in paths.values()}
-    with_pictures |= {folder.parent for folder in folders if _IMAGE_FOLDER.fullmatch(folder.name)}
-    of_masks = {
-        folder
-        for folder in folders
-        if _MASK_FOLDER.fullmatch(folder.name) and (folder.parent in with_pictures or "truth" in folder.name)
-    }
+    of_images = {(folder.parent, named[1]) for folder in folders if (named := _IMAGE_FOLDER.fullmatch(folder.name))}
+
+    def holds_masks(folder: PurePosixPath) -> bool:
+        if not (named := _MASK_FOLDER.fullmatch(folder.name)):
+            return False
+        has_images_beside = any((folder.parent, prefix) in of_images for prefix in ("", named[1]))
+        return folder.parent in with_pictures or has_images_beside or "truth" in folder.name
+
+    of_masks = set(filter(holds_masks, folders))
     plain = {path.with_suffix("") for path in paths.values() if of_masks.isdisjoint(path.parents)}
     stems = {path.name for path in plain}
 
