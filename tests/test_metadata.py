@@ -52,8 +52,9 @@ def check(model, expected, mean=MEAN, std=STD):
     assert found.record["classes"] == ["cat", "dog", "fox"] and not found.checks
 
 
-def test_timm(photo):
-    Path("config.json").write_text(json.dumps(TIMM))
+@pytest.mark.parametrize("change", [{}, {"interpolation": None}])
+def test_timm(change, photo):
+    Path("config.json").write_text(json.dumps(TIMM | {"pretrained_cfg": TIMM["pretrained_cfg"] | change}))
     check(pooling(FREE), photo.resize((56, 35), Image.BICUBIC).crop((12, 2, 44, 34)))
 
 

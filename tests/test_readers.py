@@ -54,7 +54,8 @@ def test_class_lists(file):
 
 def is_sound(description):
     has_names = all(isinstance(name, str) for name in description.class_names or [])
-    return has_names and not (description.fault and description.recipe)
+    has_values = not description.recipe or None not in description.recipe.settings().values()
+    return has_names and has_values and not (description.fault and description.recipe)
 
 
 @settings(max_examples=200)

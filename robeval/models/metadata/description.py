@@ -48,5 +48,7 @@ def size_of(height: Any, width: Any) -> tuple[int, int]:
 
 def recipe_of(**fields: Any) -> Recipe:
     """Checked as the flags of those names would be."""
+    if None in fields.values():  # to a flag that means "not given"
+        raise ValueError("null")
     checked = Settings(**fields)
     return Recipe(**{key: getattr(checked, key) for key in fields})

@@ -67,7 +67,7 @@ def _of_timm(config: dict[str, Any]) -> Description:
         raise UnusableError(f"robeval has no crop like its '{mode}' at {height}x{width}")
     sides = [math.floor(side / share) for side in (height, width)]
     resize = "{}x{}".format(*sides) if mode == "squash" else str(sides[0])
-    recipe = recipe_of(mean=own["mean"], std=own["std"], resize=resize, resample=own.get("interpolation", "bilinear"))
+    recipe = recipe_of(mean=own["mean"], std=own["std"], resize=resize, resample=own.get("interpolation") or "bicubic")
     names = config.get("label_names") or own.get("label_names")
     count = int(config.get("num_classes", own.get("num_classes")))
     return Description(size=(height, width), recipe=recipe, class_names=_names(names), class_count=count)
