@@ -179,6 +179,12 @@ def test_wordnet_ids_and_several_folders_for_one_class():
         outputs(["crack", "good_parts"], ["good=good", "defect=*"])
 
 
+def test_accents_match_however_they_are_stored():
+    composed, apart = "caf\xe9", "cafe\u0301"
+    assert labelled(folder(f"{apart}.png", labels=f"file,label\n{composed}.png,x")) == {f"{apart}.png": "x"}
+    assert match_labels(np.array([apart, "tea"]), None, ["tea", composed], None, 2)[0].tolist() == [1, 0]
+
+
 def test_hugging_face_repositories():
     Path("hub/data").mkdir(parents=True)
     features = {"huggingface": json.dumps({"info": {"features": {"kind": {"names": ["cat", "dog"]}}}})}

@@ -8,6 +8,7 @@ from robeval.data.request import Request
 from robeval.data.splits import choose_split, require_no_split, split_kind
 from robeval.data.tables import Entry, read_label_table
 from robeval.spec.errors import QUOTE, ImageError, InputError, some
+from robeval.spec.text import caseless
 
 
 class Listing(NamedTuple):
@@ -79,7 +80,7 @@ class _NameIndex:
     def __init__(self, names: list[str]) -> None:
         self.by_name: dict[str, list[str]] = defaultdict(list)
         for name in names:
-            path = PurePosixPath(name.casefold())
+            path = PurePosixPath(caseless(name))
             for key in {path.name, path.stem}:
                 self.by_name[key].append(name)
         self.exact = set(names)
@@ -88,10 +89,10 @@ class _NameIndex:
         written = written.replace("\\", "/")
         if written in self.exact:
             return [written]
-        *folders, name = written.casefold().split("/")
+        *folders, name = caseless(written).split("/")
         shared = Counter[str]()
         for candidate in self.by_name.get(name, []):
-            pairs = list(zip(reversed(folders), reversed(candidate.casefold().split("/")[:-1]), strict=False))
+            pairs = list(zip(reversed(folders), reversed(caseless(candidate).split("/")[:-1]), strict=False))
             if all(mine in (theirs, ".") for mine, theirs in pairs):
                 shared[candidate] = len(pairs)
         return [candidate for candidate, count in shared.items() if count == max(shared.values())]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from robeval.spec.errors import InputError, some, suggest
+from robeval.spec.text import caseless
 
 _WHOLE_NUMBER = re.compile(r"[-+]?\d{1,100}([.,]0*)?")
 _WORDNET_ID = re.compile(r"^n\d{8}(?!\d)")
@@ -43,7 +44,7 @@ def whole_number(text: str) -> int | None:
 
 def plain(text: str) -> str:
     number = whole_number(text)
-    return re.sub(r"[\s_-]+", " ", text.casefold()).strip() if number is None else str(number)
+    return re.sub(r"[\s_-]+", " ", caseless(text)).strip() if number is None else str(number)
 
 
 def _wordnet_id(text: str) -> str:
