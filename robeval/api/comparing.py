@@ -83,13 +83,13 @@ def _samples(settings: Settings, progress: Progress) -> list[Side]:
 def _sides(subjects: tuple[Any, ...], options: dict[str, Any], progress: Progress) -> list[Side]:
     saved = [saved_run(subject) for subject in subjects]
     # Models follow the first saved run's data, unless told otherwise.
-    recorded = next((recorded_settings(run.record) for run in saved if run), {})
-    reading = next((run.recipe.settings() for run in saved if run), {})
-    followed = {key: value for key, value in (recorded | reading).items() if key in _OF_THE_DATA}
+    first = next(filter(None, saved), None)
+    recorded = recorded_settings(first.record) | first.recipe.settings() if first else {}
+    followed = {key: value for key, value in recorded.items() if key in _OF_THE_DATA}
     options = followed | given(options)
     sides = []
     # Inferring each model's preprocessing alone could pass luck off as a difference between them.
-    favourite = next((run.recipe for run in saved if run), None)
+    favourite = first.recipe if first else None
     for place, (subject, run) in enumerate(zip(subjects, saved, strict=True), 1):
         settings = load_settings(model=None if run else subject, **options)
         if run:

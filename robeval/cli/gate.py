@@ -37,9 +37,8 @@ def gate(terminal: "Terminal", **options: Any) -> None:
         return
     terminal.table(views.gate([row._asdict() for row in verdict.rows], verdict.confident))
     terminal.line()
-    terminal.checks(
-        [check._replace(severity="warning") for check in verdict.run.checks]
-    )  # or there would be no verdict
+    # A serious check that still stood would have left no verdict.
+    terminal.checks([check._replace(severity="warning") for check in verdict.run.checks])
     for row in verdict.rows:
         if row.classes:
             terminal.line(f"{row.name} fell on: {'; '.join(row.classes)}")

@@ -71,8 +71,7 @@ class Arrays:
 
 def picture_of_array(image: np.ndarray, white: float, reading: Reading) -> Picture:
     if white == DEEPEST or (image.dtype == np.uint8 and white == 255):
-        is_stated = reading.bits or reading.window
-        stored = Stored(image, 0, 255 if is_stated and image.dtype == np.uint8 else white, int(image.dtype.kind != "f"))
+        stored = Stored(image, 0, 255 if image.dtype == np.uint8 else white, int(image.dtype.kind != "f"))
         try:
             return picture_of(stored, reading)
         except InputError as error:

@@ -32,11 +32,12 @@ def _class_file(path: Path, count: int) -> list[str]:
         except (ValueError, TypeError, AttributeError, IndexError, RecursionError):
             raise InputError(f"{path} is not a JSON list of class names, or a map between index and name.") from None
     for delimiter in DELIMITERS + ": ":
-        rows = [[cell for cell in cells if cell] for _, cells in rows_of(text, delimiter)]
+        table = rows_of(text, delimiter)
+        rows = [[cell for cell in cells if cell] for _, cells in table]
         if len(rows) == 1 and len(rows[0]) == count:
             return rows[0]
         if len(rows) > count and len(rows[-count - 1]) > 2 and delimiter in DELIMITERS:
-            rows = _index_and_name(rows[-count - 1], rows_of(text, delimiter)[-count:], path) or rows
+            rows = _index_and_name(rows[-count - 1], table[-count:], path) or rows
         if names := _indexed_names(rows[-count:], count, delimiter):
             return names
     lines = [line.strip().strip(DELIMITERS).strip('"') for line in text.splitlines()]

@@ -31,7 +31,8 @@ def listed_pictures(
         entries = [entry for entry in entries if split_kind(entry.split) == split_kind(split)]
     # A bare name may stand in several splits. It means the measured one only if the table is known to be of that.
     is_own = split and (has_splits or split_kind(split) in map(split_kind, (table.stem, table.parent.name)))
-    index, is_wanted = _NameIndex(wanted) if is_own else every, set(wanted).__contains__
+    index = _NameIndex(wanted) if is_own else every
+    measured = set(wanted)
 
     labels: dict[str, str] = {}
     absent = []
@@ -41,7 +42,7 @@ def listed_pictures(
                 f"{table}, line {line}: the image '{QUOTE}' could be any of {QUOTE}. Give its folder too, or --split."
             )
             raise ImageError(message, written, some(found))
-        matches = [*filter(is_wanted, found)]
+        matches = [name for name in found if name in measured]
         if matches and not label:
             raise ImageError(f"{table}, line {line}: '{QUOTE}' has no label.", written)
         if matches and labels.setdefault(matches[0], label) != label:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+MASKED_BELOW = -1e8  # such a logit rules its class out, and says nothing of the range
+
 
 def best_batch(values_per_image: int, on_gpu: bool = False) -> int:
     """On a CPU, a batch whose activations stay in the cache is the fastest. A GPU needs enough work to fill it.
@@ -32,5 +34,5 @@ def same_scores(first: np.ndarray, second: np.ndarray, tolerance: float = 1e-3) 
     if first.shape != second.shape:
         return False
     first, second = np.nan_to_num(first, posinf=1e30, neginf=-1e30), np.nan_to_num(second, posinf=1e30, neginf=-1e30)
-    scale = np.abs(first).max(axis=1, keepdims=True, where=first > -1e8, initial=0)  # but for masked classes
+    scale = np.abs(first).max(axis=1, keepdims=True, where=first > MASKED_BELOW, initial=0)
     return bool((np.abs(first - second) <= tolerance * scale + 1e-5).all())

@@ -82,12 +82,12 @@ class Recipe:
 
     def flags(self) -> str:
         """As typed on the command line."""
-        parts = []
+        parts, neutral = [], {"mean": 0, "std": 1}
         for key, value in self.settings().items():
             flag = "--" + key.replace("_", "-")
             if isinstance(value, bool):
                 parts += [flag] if value else ["--no-exif"] if key == "exif" else []
-            elif not (key in ("mean", "std") and set(value) == {key == "std"}):
+            elif key not in neutral or set(value) != {neutral[key]}:
                 texts = (
                     part if isinstance(part, str) else f"{part:.10g}"
                     for part in (value if isinstance(value, list) else [value])

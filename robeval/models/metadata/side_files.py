@@ -11,6 +11,7 @@ import yaml
 from robeval.models.metadata.description import Description, UnusableError, described, recipe_of, size_of
 from robeval.spec import limits
 from robeval.spec.classes import names_from_document
+from robeval.spec.recipes import RECIPES
 
 _PROCESSOR, _CONFIG, _PADDLE = "preprocessor_config.json", "config.json", "inference.yml"
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
@@ -131,8 +132,8 @@ def _of_paddle(config: dict[str, Any]) -> Description:
     top, _, bottom = str(normalising.get("scale", 1 / 255)).partition("/")
     recipe = recipe_of(
         scale=round(255 * float(top) / float(bottom or 1), 9),
-        mean=normalising.get("mean", [0.485, 0.456, 0.406]),
-        std=normalising.get("std", [0.229, 0.224, 0.225]),
+        mean=normalising.get("mean", RECIPES["imagenet"].mean),
+        std=normalising.get("std", RECIPES["imagenet"].std),
         resize=resize if "CropImage" in steps else "stretch",
         resample=_PADDLE_FILTERS[how],
         crop_as="paddle",

@@ -158,9 +158,8 @@ class TorchTail(Tail):
         return _as_array(self._like(name, super().representable(name, values)))
 
     def replay(self, given: dict[str, np.ndarray], wanted: str) -> np.ndarray:
-        fresh: dict[
-            int, Tensor
-        ] = {}  # by the identity of the recorded tensor, so that views and overwriting carry over
+        # By the identity of the recorded tensor, so that views and overwriting carry over.
+        fresh: dict[int, Tensor] = {}
         for name in self._plan(tuple(given), wanted):
             if name in given:
                 fresh[id(self._tensors[name])] = self._like(name, given[name])

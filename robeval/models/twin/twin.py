@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robeval.models.batches import MASKED_BELOW
 from robeval.models.classifier import Classifier
 from robeval.models.runtime import Network, NoTwinError
 from robeval.models.twin.backward import pass_through_dead_layers
@@ -22,7 +23,6 @@ CLOSE = 0.1  # int8 and float16 files round differently from the twin; the judge
 _INSETS = (1e-5, 1.01 / 255)
 # A gradient must point the right way in most of these tries, with steps of this size. Noise does in half.
 _TRIES, _STEP, _MOSTLY = 32, 2 / 255, 0.8
-_MASKED = -1e8  # a logit below this rules its class out, and says nothing of the range
 
 
 class Twin(torch.nn.Module):
@@ -115,7 +115,7 @@ def _measure(twin: Twin, pixels: Tensor, expected: np.ndarray, actual: np.ndarra
     # Batches shrink as images fall, so the twin must be right at more than one size.
     results = [_differentiated(twin, batch) for batch in (pixels[:1], *pixels[1:].split(5)) if len(batch)]
     logits = torch.cat([logits for logits, _ in results]).cpu().numpy()
-    is_counted = np.isfinite(expected) & (expected > _MASKED)
+    is_counted = np.isfinite(expected) & (expected > MASKED_BELOW)
 
     def spread(values: np.ndarray) -> float:
         highest = values.max(axis=1, where=is_counted, initial=-np.inf)
