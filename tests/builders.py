@@ -15,8 +15,9 @@ from PIL import Image
 
 from robeval.data import loading
 from robeval.data.request import Request
-from robeval.engine.execution import execute
-from robeval.engine.preparation import SAMPLES, prepare
+from robeval.engine.execution import Measurement, execute
+from robeval.runs.outcomes import Outcomes
+from robeval.setup.preparation import SAMPLES, prepare
 from robeval.spec.plan import Plan, attacks_of
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Settings
@@ -25,6 +26,7 @@ ROOT = Path(__file__).parents[1]
 SAMPLE, SAMPLE_SCRIPT, SAMPLE_DATA = (
     SAMPLES / name for name in ("fashion_cnn.onnx", "fashion_cnn.pt", "fashion_test.npz")
 )
+STORED = ROOT / "tests/fixtures/schema-1"  # written by robeval 0.1.0 on the first 30 sample images
 COMMAND = [sys.executable, "-m", "robeval"]
 node = helper.make_node
 # These are gone from the public names of torch 2.16.
@@ -137,7 +139,12 @@ def attack(model, **options):
     """`robeval.attack` without the report, which takes longer than a small search."""
     settings = Settings.checked({"model": model, **options})
     plan = Plan.of(settings, attacks_of(settings, []))
-    return execute("attack", settings, plan, prepare(settings, Progress()), Progress())
+    return execute([Measurement.of("attack", settings, plan, prepare(settings, Progress()))], Progress())[0]
+
+
+def outcomes_of(classes, labels, predictions, pairs=None):
+    pairs = pairs and pairs | {f"{end}_label": labels[pairs[end]] for end in ("first", "second")}
+    return Outcomes(classes, np.arange(len(labels)), labels, predictions, (), {}, pairs)
 
 
 def survivors(run, threat):

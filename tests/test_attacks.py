@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from robeval.attacks import METHODS
-from robeval.engine.probe import JudgedProbe
-from robeval.engine.searcher import Searcher
-from robeval.spec.methods import KINDS, Method
+from robeval.search.judged_probe import JudgedProbe
+from robeval.search.model import SearchModel
+from robeval.spec.methods import AUTO, METHODS, Method
+from robeval.spec.task import Task
 from robeval.spec.threats import Threat
 from tests import builders
 from tests.builders import SAMPLE, attack, survivors
@@ -13,7 +13,7 @@ from tests.builders import SAMPLE, attack, survivors
 SHORT = {"square": "queries=60", "sparse-rs": "queries=60", "one-pixel": "population=8,generations=4"}
 SHORT |= {"apgd": "steps=10", "pgd": "steps=5"}
 BUDGETS = {"pixels": "1", "linf": "16/255", "l2": "0.4"}
-PAIRS = [(name, norm) for name, kind in KINDS.items() for norm in kind.norms]
+PAIRS = [(name, threat.kind) for name, method in METHODS.items() for threat in method.example_threats]
 
 
 class WatchedProbe(JudgedProbe):
@@ -27,7 +27,7 @@ class WatchedProbe(JudgedProbe):
                 "linf": change.abs().amax((1, 2, 3)),
                 "l2": change.flatten(1).norm(dim=1),
             }
-            assert sizes[self.norm].max() <= self.budget + 1e-6 and x.min() >= 0 and x.max() <= 1
+            assert (sizes[self.threat.kind] <= self.radius[rows] + 1e-6).all() and x.min() >= 0 and x.max() <= 1
         super()._review(rows, x, logits, in_budget)
 
 
@@ -35,12 +35,12 @@ class WatchedProbe(JudgedProbe):
 @pytest.mark.parametrize(("name", "norm"), PAIRS)
 def test_contract(name, norm, shape, classes):
     path, _, _, pixels, labels = builders.linear(shape, classes, 12)
-    searcher = Searcher(builders.subject_of(path, data=pixels, scale=1, layout="nchw").classifier, pixels[:4])
+    searcher = SearchModel(builders.subject_of(path, data=pixels, scale=1, layout="nchw").classifier, pixels[:4])
     method, threat = Method.parse(f"{name}:{SHORT.get(name, '')}"), Threat.parse(f"{norm}:{BUDGETS[norm]}")
 
     def search(rows):
-        probe = WatchedProbe(searcher, pixels[rows], labels[rows], threat)
-        METHODS[name](probe, **({"level": 0} if name == "auto" else method.parameters))
+        probe = WatchedProbe(searcher, pixels[rows], labels[rows], threat, Task())
+        method(probe, **({"level": 0} if method == AUTO else {}))
         return {rows[place]: finding.example for place, finding in probe.findings.items()}
 
     found, again = search(range(12)), search(range(12))
@@ -55,11 +55,25 @@ def test_contract(name, norm, shape, classes):
 @pytest.mark.parametrize("has_gradients", [True, False])
 def test_every_level_of_auto_keeps_to_the_budget(threat, level, has_gradients):
     path, _, _, pixels, labels = builders.linear((3, 7, 5), 4, 3)
-    searcher = Searcher(builders.subject_of(path, data=pixels, scale=1).classifier, pixels)
-    probe = WatchedProbe(searcher, pixels, labels, Threat.parse(threat))
-    probe.has_gradients = has_gradients
-    METHODS["auto"](probe, level)
+    searcher = SearchModel(builders.subject_of(path, data=pixels, scale=1).classifier, pixels)
+    probe = WatchedProbe(searcher, pixels, labels, Threat.parse(threat), Task(), black_box=not has_gradients)
+    AUTO(probe, level=level)
     assert (probe.closed > 0).all()
+
+
+@pytest.mark.parametrize("kind", ["linf", "l2"])
+def test_each_image_has_its_own_radius_and_a_success_need_not_retire_it(kind):
+    path, weights, bias, pixels, labels = builders.linear((3, 6, 6), 2, 20)
+    model = SearchModel(builders.subject_of(path, data=pixels, scale=1).classifier, pixels[:4])
+    normal = weights[0] - weights[1]
+    margins = np.abs(pixels.reshape(20, -1) @ normal + bias[0] - bias[1])
+    needed = margins / np.linalg.norm(normal, 1 if kind == "linf" else 2)
+    probe = WatchedProbe(model, pixels, labels, Threat.parse(f"{kind}:0.9"), Task(), minimises=True)
+    for share, breaks in ((0.9, False), (1.5, True), (1.1, True)):
+        probe.radius = torch.tensor(share * needed, dtype=torch.float64)
+        Method.parse("fgsm")(probe)
+        assert probe.standing.all() and len(probe.findings) == 20 * breaks
+    assert [probe.findings[row].distance for row in range(20)] == pytest.approx(1.1 * needed, rel=1e-3)
 
 
 def linear_optimum(weights, bias, pixels, labels, norm, budget):

@@ -59,7 +59,7 @@ def test_nothing_but_a_threshold_exits_with_1(error, status, cli, monkeypatch):
     def fail(*_, **__):
         raise error(1)
 
-    monkeypatch.setattr("robeval.engine.worker.Worker.classify", fail)
+    monkeypatch.setattr("robeval.engine.jobs.Classifying.run", fail)
     result = cli("interpolate")
     assert result.status == status and "Traceback" not in result.err and "--out robeval-runs" in result.err
 

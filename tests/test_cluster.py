@@ -36,12 +36,13 @@ def test_two_nodes_give_the_local_verdicts_even_when_a_worker_dies(two_nodes, fa
     save, killed = Store.save, []
 
     def save_and_kill(self, name, shard):
-        save(self, name, shard)
-        if name.startswith("attack-001") and not killed:
+        stored = save(self, name, shard)
+        if name.startswith("attack") and not killed:
             actors = [p for p in psutil.Process().children(recursive=True) if "ray::_Actor" in " ".join(p.cmdline())]
             assert len({actor.ppid() for actor in actors}) == 2, "one actor on each node"
             killed.extend(actors)
             os.kill(max(actors, key=lambda actor: ".do" in " ".join(actor.cmdline())).pid, signal.SIGKILL)
+        return stored
 
     monkeypatch.setattr(Store, "save", save_and_kill)
     spread = robeval.evaluate(SAMPLE, ray=two_nodes, **options)

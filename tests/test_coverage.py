@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from robeval.measures.pairs import choose_pairs
-from robeval.runs.metrics import Metric, Outcomes
+from robeval.runs.metrics import Metric
 from robeval.runs.statistics import paired_proportions, proportion
 from robeval.spec.plan import Sweeps
+from tests.builders import outcomes_of
 
 SAMPLES = 250
 # The images of each class, and each class's recall.
@@ -57,13 +58,13 @@ def test_shares_and_class_means_alone_and_paired(names, samples, design, loss):
         luck = random.random((2, len(labels), 1))
         luck[1] = np.where(random.random((len(labels), 1)) < 0.5, luck[0], luck[1])
         old, new = (
-            Outcomes(classes, labels, (draws < table.cumsum(1)[labels]).argmax(1), {}, None)
+            outcomes_of(classes, labels, (draws < table.cumsum(1)[labels]).argmax(1))
             for draws, table in zip(luck, chances, strict=True)
         )
         for name, label in before:
             change = after[name, label] - before[name, label]
-            covered[name, label, "alone"] += covers(new.estimate(Metric(name), label), after[name, label])
-            covered[name, label, "paired"] += covers(new.change_from(old, Metric(name), label), change)
+            covered[name, label, "alone"] += covers(Metric.parse(name).estimate(new, label), after[name, label])
+            covered[name, label, "paired"] += covers(Metric.parse(name).change(old, new, label), change)
     print(design, names, "least coverage:", min(covered.values()) / samples)
     assert {key: count / samples for key, count in covered.items() if count < 0.93 * samples} == {}
 
@@ -99,16 +100,16 @@ def test_interference_alone_and_paired(sizes, count):
     """Areas are mostly 0, and large where either image is an awkward one."""
     random, labels = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes)
     first, second = choose_pairs(labels, Sweeps(count, None, 100), 0).T
-    metric, covered = Metric("interference_area"), np.zeros(2)
+    metric, covered = Metric.parse("interference_area"), np.zeros(2)
     truth = 100 * 0.3 * (1 - 0.9**2 * 0.95)
     for _ in range(SAMPLES):
         is_awkward = random.random(len(labels)) < 0.1
         intrudes = is_awkward[first] | is_awkward[second] | (random.random(len(first)) < 0.05)
         areas = 100 * intrudes * random.beta(1.5, 3.5, len(first))
         old, new = (
-            Outcomes(list("abc"), labels, labels, {}, {"first": first, "second": second, "interference_area": values})
+            outcomes_of(list("abc"), labels, labels, {"first": first, "second": second, "interference_area": values})
             for values in (areas * (random.random(len(first)) < 0.6), areas)
         )
-        covered += covers(new.estimate(metric), truth), covers(new.change_from(old, metric), 0.4 * truth)
+        covered += covers(metric.estimate(new), truth), covers(metric.change(old, new), 0.4 * truth)
     print(sizes, covered / SAMPLES)
     assert (covered >= 0.93 * SAMPLES).all()

@@ -8,9 +8,11 @@ import torch
 
 import robeval
 from robeval.defences.trainee import Trainee
-from robeval.engine.searcher import Searcher
+from robeval.engine.jobs import Images, Job, Sweeping
 from robeval.engine.worker import Worker
 from robeval.models.twin.twin import Twin
+from robeval.search.model import SearchModel
+from robeval.spec.task import Task
 from tests import builders
 from tests.builders import SAMPLE, SAMPLE_SCRIPT
 from tests.card import card
@@ -49,7 +51,7 @@ def test_the_twins_constants_follow_it_to_another_device(model):
 
 def test_batches_halve_when_memory_runs_out(fashion):
     pixels = builders.as_pixels(fashion[0])
-    searcher = Searcher(builders.subject_of(SAMPLE).classifier, pixels[:4])
+    searcher = SearchModel(builders.subject_of(SAMPLE).classifier, pixels[:4])
     expected = searcher.gradient(torch.from_numpy(pixels), lambda logits, _: logits[:, 0])[1]
 
     def cramped(logits, _):
@@ -164,7 +166,9 @@ def test_sweeps_fill_a_gpus_batches(monkeypatch):
     sizes, run = [], runtime.session.run
     monkeypatch.setattr(runtime.session, "run", lambda names, feed: sizes.append(len(feed["x"])) or run(names, feed))
     monkeypatch.setattr(runtime, "runs_on", "cuda")
-    Worker(classifier, pixels).sweep(np.arange(1), pixels[None, :2], labels[None, :2], 100)
+    Job("", Sweeping(100), Task(), np.arange(1), Images(np.arange(2), pixels[:2], labels[:2]))(
+        Worker(classifier, pixels)
+    )
     assert max(sizes) >= 32
 
 

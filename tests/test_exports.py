@@ -6,7 +6,7 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from robeval.engine.searcher import Searcher
+from robeval.search.model import SearchModel
 from tests import builders
 from tests.builders import SAMPLE, attack, node, survivors
 from tests.exports import ENSEMBLES, FRONTS, ON_LOGITS, ON_SCORES, TO_SCORES, Export, exports, shipped
@@ -55,7 +55,7 @@ def test_each_front_and_tail_keeps_the_plain_models_gradient(export):
     classes = builders.sample_module()(x).topk(2).indices
     [truth] = torch.autograd.grad(builders.sample_module()(x).gather(1, classes).diff().sum(), x)
     for form in FORMS:
-        searcher = Searcher(
+        searcher = SearchModel(
             builders.subject_of(shipped(Export(**export), form), data=pixels, scale=1).classifier, pixels
         )
         _, gradient = searcher.gradient(x.detach(), lambda logits, part: logits.gather(1, classes[part]).diff()[:, 0])

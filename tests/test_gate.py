@@ -9,31 +9,13 @@ from junitparser import JUnitXml
 
 import robeval
 from tests import builders
-from tests.builders import SAMPLE, node
-
-STORED = Path(__file__).parent / "fixtures/schema-1"
+from tests.builders import SAMPLE, STORED, node
 
 
 @pytest.fixture
 def run():
     """A run of the sample model on 30 images, whose model and data are gone."""
-    return shutil.copytree(STORED, Path("run"))
-
-
-def test_a_stored_run_opens_whole_without_torch(run):
-    for arguments in (["gate", run, "--min", "accuracy=50%"], ["report", run]):
-        status, modules = builders.imports_of(*arguments)
-        assert status == 0 and not modules & {"torch", "onnxruntime"}
-    expected = json.loads((STORED.parent / "schema-1.json").read_text())
-    for name, estimate in robeval.Run(run).metrics.items():
-        stored = expected.pop(name)
-        assert [estimate[key] for key in ("value", "count", "total")] == [
-            pytest.approx(stored["value"]),
-            stored["count"],
-            stored["total"],
-        ]
-        assert estimate["low"] < stored["value"] < estimate["high"]
-    assert not expected and "data:image/png" in (run / "report.html").read_text()
+    return shutil.copytree(STORED / "run", Path("run"))
 
 
 def test_passing_and_failing(cli, run, monkeypatch):
@@ -205,7 +187,7 @@ def test_a_gate_that_does_not_pass_leaves_nothing_green(fault, cli, small, monke
         raise MemoryError
 
     if fault in ("crash", "kill"):
-        monkeypatch.setattr("robeval.engine.preparation.prepare_to_resume", crash)
+        monkeypatch.setattr("robeval.setup.preparation.prepare_to_resume", crash)
     assert cli(*work, *fault.split() * fault.startswith("--")).status != 0
     assert not any(seen) and not is_green("run") and Path("run/report.html").exists()
 
@@ -227,7 +209,8 @@ def test_a_baseline_brings_its_seed_and_its_search_version(cli, refused, small):
     refused("measured with --seed 2", *against, "--seed", 0)
 
     stored = json.loads(Path("baseline.json").read_text())
-    stored["held"] = {name: flags.replace("0", "1", 3) for name, flags in stored["held"].items()}
+    for curve in stored["curves"].values():
+        curve["broken_at"] = [None if budget else budget for budget in curve["broken_at"]]
     for is_older in (False, True):
         if is_older:
             del stored["search_version"]

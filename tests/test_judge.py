@@ -1,13 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
 
-from robeval.attacks import METHODS
-from robeval.engine.judge import judge
-from robeval.engine.searcher import Searcher
 from robeval.models.twin.graph import OPERATORS
+from robeval.search.judge import judge
+from robeval.search.model import SearchModel
+from robeval.spec.methods import METHODS
 from tests import builders
 from tests.builders import SAMPLE, attack
 
@@ -44,7 +46,7 @@ def test_a_lying_attack_breaks_nothing(lie, fashion, monkeypatch):
         elif lie == "not a number":
             inputs = probe.clean.clone()
             inputs[:, :, 10:18, 10:18] = torch.nan
-            monkeypatch.setattr(probe.searcher, "logits", lambda x: probe.clean_logits.roll(1, 1))
+            monkeypatch.setattr(probe.model, "logits", lambda x: probe.clean_logits.roll(1, 1))
         elif lie == "a forged image":
             probe.clean.copy_(inputs)
         elif lie == "a forged label":
@@ -57,20 +59,20 @@ def test_a_lying_attack_breaks_nothing(lie, fashion, monkeypatch):
         judged.extend(inputs)
         return judge(classifier, threat, target, clean, labels, inputs)
 
-    monkeypatch.setitem(METHODS, "sparse-rs", liar)
-    monkeypatch.setattr("robeval.engine.probe.judge", watched)
+    monkeypatch.setitem(METHODS, "sparse-rs", replace(METHODS["sparse-rs"], function=liar))
+    monkeypatch.setattr("robeval.search.judged_probe.judge", watched)
     run = attack(SAMPLE, data=fashion[0], labels=fashion[1], pixels=64, method="sparse-rs")
     assert len(judged) > 20 and "found" not in run.facts
 
 
 def test_a_twin_that_is_always_fooled_breaks_nothing_and_is_reported(fashion, monkeypatch):
-    honest = Searcher.gradient
+    honest = SearchModel.gradient
 
     def fooled(self, x, loss, revive):
         logits, gradient = honest(self, x, loss)
         return logits.roll(1, 1), 0 * gradient
 
-    monkeypatch.setattr(Searcher, "gradient", fooled)
+    monkeypatch.setattr(SearchModel, "gradient", fooled)
     run = attack(SAMPLE, data=fashion[0], labels=fashion[1], linf="8/255", method="ifgsm")
     assert "broken" not in set(run.tables["attacks"].status)
     assert run.status == "untrustworthy" and {"twin-misleads", "flat-gradients"} <= {c.name for c in run.checks}

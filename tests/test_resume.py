@@ -99,10 +99,11 @@ def after_first_shard(monkeypatch, action, prefix="clean"):
     save, done = Store.save, []
 
     def save_then_act(self, name, shard):
-        save(self, name, shard)
+        stored = save(self, name, shard)
         if name.startswith(prefix) and not done:
             done.append(name)
             action()
+        return stored
 
     monkeypatch.setattr(Store, "save", save_then_act)
 
@@ -176,6 +177,6 @@ def test_an_interrupted_comparison_carries_on_as_the_hint_says(verb, cli, refuse
     folder = Path(result.err.split()[-1])
     kept = {path: path.stat().st_mtime_ns for path in [*folder.rglob("*.npz"), *Path().glob("new.onnx")]}
     assert result.status == 130 and cli(*work, "--out", folder).status == 0 and (folder / "report.html").exists()
-    assert len(kept) > 2 and all(path.stat().st_mtime_ns == time for path, time in kept.items())
+    assert len(kept) >= 2 and all(path.stat().st_mtime_ns == time for path, time in kept.items())
     if verb == "harden":
         refused("overwrites nothing", *work, "--learning-rate", 0.001)

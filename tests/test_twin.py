@@ -9,12 +9,12 @@ import torch
 from onnx.backend.test.loader import load_model_tests
 from onnxruntime import quantization
 
-from robeval.engine.searcher import Searcher
 from robeval.models.onnx_graph import opset_of
 from robeval.models.runtime import NoTwinError
 from robeval.models.twin.graph import Graph, as_tensor
 from robeval.models.twin.networks import spellings
 from robeval.models.twin.registry import OPERATORS
+from robeval.search.model import SearchModel
 from tests import builders
 from tests.builders import SAMPLE, node
 from tests.test_attacks import linear_optimum
@@ -78,7 +78,7 @@ def test_onnx_node_tests_pass_or_are_declined():
 
 def twin_of(path, shape):
     pixels = np.random.default_rng(0).random((3, *shape), np.float32)
-    searcher = Searcher(builders.subject_of(path, data=pixels, scale=1).classifier, pixels)
+    searcher = SearchModel(builders.subject_of(path, data=pixels, scale=1).classifier, pixels)
     assert searcher.twin, searcher.why_no_twin
     return searcher, torch.from_numpy(pixels)
 

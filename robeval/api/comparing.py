@@ -1,5 +1,6 @@
 """Models or runs side by side."""
 
+import math
 import shutil
 import tempfile
 from contextlib import suppress
@@ -9,21 +10,22 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from robeval.api import SILENT, keeping_names_private
-from robeval.engine.execution import execute
-from robeval.engine.preparation import SAMPLES, prepare, prepare_to_resume, recorded_classifier
+from robeval.api import SILENT, keeping_names_private, time_limit
+from robeval.engine.execution import Measurement, execute
 from robeval.engine.replay import replay
-from robeval.engine.subject import Subject
 from robeval.models.classifier import Classifier
 from robeval.report.writing import write_comparison
-from robeval.runs.baseline import differences, differing_flags
 from robeval.runs.commands import recorded_settings
 from robeval.runs.comparison import Comparison
 from robeval.runs.files import write_json
-from robeval.runs.records import COMPARISON, SCHEMA
+from robeval.runs.pairing import differences, differing_flags
+from robeval.runs.record import COMPARISON, ComparisonRecord, Record
 from robeval.runs.run import Run, saved_run
 from robeval.runs.store import claimed, earlier_record, slug
-from robeval.spec.config import images_setting, load_settings
+from robeval.setup.preparation import SAMPLES, prepare, prepare_to_resume, recorded_classifier
+from robeval.setup.subject import Subject
+from robeval.spec import deadline
+from robeval.spec.config import load_settings, of_any_model
 from robeval.spec.errors import InputError
 from robeval.spec.plan import DEFAULT_SUITE, Plan, Sweeps, attacks_of
 from robeval.spec.progress import Progress
@@ -43,6 +45,7 @@ _OF_THE_DATA = (
     "grey",
     *Reading._fields,
 )
+_UNFINISHED = "The comparison was cut off before each model's examples were replayed, so small differences may be luck."
 
 
 @dataclass
@@ -53,7 +56,7 @@ class Side:
 
     @cached_property
     def data_hash(self) -> str:
-        return self.source.record["data"]["sha256"] if isinstance(self.source, Run) else self.source.dataset.sha256()
+        return self.source.info.data.sha256 if isinstance(self.source, Run) else self.source.dataset.sha256()
 
     @property
     def recipe(self) -> Recipe:
@@ -62,7 +65,7 @@ class Side:
     @cached_property
     def classifier(self) -> Classifier:
         if isinstance(self.source, Run):
-            return recorded_classifier(self.source.record, self.settings.trust_model)
+            return recorded_classifier(self.source.info, self.settings.trust_model)
         return self.source.classifier
 
 
@@ -70,7 +73,8 @@ def compare(*subjects: Any, progress: Progress = SILENT, **options: Any) -> Comp
     """Each is a model or a saved run, and the first is the reference. With none, the two sample models."""
     if len(subjects) == 1:
         raise InputError("Give at least two models or runs to compare.")
-    with keeping_names_private(images_setting(options)):
+    started, shared = progress.started(), of_any_model(options)
+    with keeping_names_private(shared.images), time_limit(shared.time, started):
         sides = _sides(subjects, options, progress) if subjects else _samples(Settings.checked(options), progress)
         return compare_sides(sides, progress)
 
@@ -84,7 +88,7 @@ def _sides(subjects: tuple[Any, ...], options: dict[str, Any], progress: Progres
     saved = [saved_run(subject) for subject in subjects]
     # Models follow the first saved run's data, unless told otherwise.
     first = next(filter(None, saved), None)
-    recorded = recorded_settings(first.record) | first.recipe.settings() if first else {}
+    recorded = recorded_settings(first.info) | first.recipe.settings() if first else {}
     followed = {key: value for key, value in recorded.items() if key in _OF_THE_DATA}
     options = followed | given(options)
     sides = []
@@ -94,7 +98,7 @@ def _sides(subjects: tuple[Any, ...], options: dict[str, Any], progress: Progres
         settings = load_settings(model=None if run else subject, **options)
         if run:
             run.require_complete()
-            sides.append(Side(run.record["model"]["name"], settings, run))
+            sides.append(Side(run.info.model.name, settings, run))
         else:
             name = encodable(Path(subject).name) if isinstance(subject, str | Path) else type(subject).__name__
             folder = settings.out and settings.out / _folder_name(place, name)
@@ -112,18 +116,25 @@ def compare_sides(sides: list[Side], progress: Progress, notes: tuple[str, ...] 
     if len({side.name for side in sides}) < len(sides):
         sides = [replace(side, name=f"{place}: {side.name}") for place, side in enumerate(sides, 1)]
     parts = {side.name: folder for side, folder in zip(sides, folders, strict=True)}
-    if (earlier := earlier_record(out, COMPARISON)) and earlier["runs"] != parts:
+    if (earlier := earlier_record(out, ComparisonRecord)) and earlier.runs != parts:
         raise InputError(f"{out} holds a comparison of other models. Nothing was changed. Give another --out.")
     plan = _plan(sides)
     for side in sides:
         _require_same_question(sides[0], side, plan)
 
-    with claimed(out, "compare") as folder, tempfile.TemporaryDirectory() as vault:
-        record = {"schema": SCHEMA, "runs": parts, "notes": list(notes)}
-        write_json(folder / COMPARISON, record)
+    with claimed(out, "compare") as folder, tempfile.TemporaryDirectory() as scratch:
+        write_json(folder / COMPARISON, ComparisonRecord(runs=parts, notes=[*notes, _UNFINISHED]).to_json())
         progress.begun(folder)
-        runs = [_run_of(side, plan, folder / parts[side.name], Path(vault), progress) for side in sides]
-        write_json(folder / COMPARISON, record | {"notes": [*notes, *_replay_all(sides, runs, Path(vault))]})
+        measurements = []
+        for side in sides:
+            if isinstance(side.source, Run):
+                _copy(side.source, plan, folder / parts[side.name])
+            else:
+                measurements.append(_measurement(side.source, side.settings, plan, folder / parts[side.name], scratch))
+        execute(measurements, progress)
+        with deadline.within(math.inf):  # it is a pass for each example at most, and the comparison is unfair without
+            skipped = _replay_all(sides, [Run(folder / part) for part in folders], Path(scratch))
+        write_json(folder / COMPARISON, ComparisonRecord(runs=parts, notes=[*notes, *skipped]).to_json())
         with progress.stage("Writing the report", 1):
             write_comparison(compared := Comparison(folder))
     return compared
@@ -139,9 +150,9 @@ def _plan(sides: list[Side]) -> Plan:
 
 def _require_same_question(first: Side, side: Side, plan: Plan) -> None:
     if isinstance(side.source, Run):
-        different = differences(first.data_hash, plan, side.source.record)
+        different = differences(first.data_hash, plan, side.source.info)
     else:
-        different = ["data"] * (side.data_hash != first.data_hash)
+        different = [] if side.data_hash == first.data_hash else ["data"]
     different += differing_flags(first.recipe.scope, side.recipe.scope)
     ours, theirs = side.source.classes, first.source.classes
     if len(ours) != len(theirs) or (ours != theirs and set(ours) == set(theirs)):
@@ -150,37 +161,34 @@ def _require_same_question(first: Side, side: Side, plan: Plan) -> None:
         raise InputError(f"{side.name} cannot be paired with {first.name}: they have other {' and '.join(different)}.")
 
 
-def _run_of(side: Side, plan: Plan, folder: Path, vault: Path, progress: Progress) -> Run:
-    if isinstance(side.source, Run):
-        return _copy_of(side.source, plan, folder)
+def _measurement(subject: Subject, settings: Settings, plan: Plan, folder: Path, scratch: str) -> Measurement:
     from robeval.engine.features import layers_to_measure
 
-    if side.settings.layer:
-        plan = replace(plan, layers=tuple(side.settings.layer))
-    elif side.source.labels is not None:
+    if settings.layer:
+        plan = replace(plan, layers=tuple(settings.layer))
+    elif subject.labels is not None:
         with suppress(InputError):  # features are a bonus here, where the model has any
-            plan = replace(plan, layers=layers_to_measure(side.source, ()))
-    settings = side.settings.model_copy(update={"out": folder})
-    return execute("compare", settings, plan, side.source, progress, vault=vault / folder.name)
+            plan = replace(plan, layers=layers_to_measure(subject, ()))
+    settings = settings.model_copy(update={"out": folder})
+    return Measurement.of("compare", settings, plan, subject, Path(scratch, folder.name))
 
 
-def _copy_of(run: Run, plan: Plan, folder: Path) -> Run:
+def _copy(run: Run, plan: Plan, folder: Path) -> None:
     """Replay adds to a run, so it works on a copy."""
     if not plan.images and run.plan.images:
         raise InputError(f"{run.folder} holds pictures and file names, so it cannot be compared with --no-images.")
-    if (earlier := earlier_record(folder)) and earlier["created"] != run.record["created"]:
+    if (earlier := earlier_record(folder, Record)) and earlier.created != run.info.created:
         raise InputError(f"{folder} holds another run. Give another --out.")
     shutil.copytree(run.folder, folder, dirs_exist_ok=True)
-    return Run(folder)
 
 
-def _replay_all(sides: list[Side], runs: list[Run], vault: Path) -> list[str]:
+def _replay_all(sides: list[Side], runs: list[Run], scratch: Path) -> list[str]:
     """Returns a note for each replay that was not possible."""
     notes = []
     for (side, run), (other, source) in permutations(zip(sides, runs, strict=True), 2):
         try:
             if "found" in source.facts:
-                pictures = source.folder if source.plan.images else vault / source.folder.name
+                pictures = source.folder if source.plan.images else scratch / source.folder.name
                 replay(source, pictures, run.folder, side.classifier)
         except InputError as error:
             skipped = f"The examples of {other.name} were not replayed on {side.name}"

@@ -4,20 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robeval.api import SILENT, keeping_names_private
+from robeval.api import SILENT, keeping_names_private, time_limit
 from robeval.api.withdrawing import Outputs
+from robeval.gating.baseline import Baseline
+from robeval.gating.refusals import require_meaningful, require_measured, require_trusted
+from robeval.gating.thresholds import Threshold, thresholds_of
+from robeval.gating.verdict import Verdict, verdict_on
 from robeval.report.ci import append_github_summary, write_junit
-from robeval.runs.baseline import Baseline
 from robeval.runs.files import write_json
-from robeval.runs.gate import VERDICT, Verdict, verdict_on
-from robeval.runs.metrics import INTERFERENCE, Metric
-from robeval.runs.refusals import require_meaningful, require_measured, require_trusted
+from robeval.runs.metrics import Interference, RobustAccuracy
+from robeval.runs.record import VERDICT
 from robeval.runs.run import Run, saved_run
-from robeval.runs.thresholds import Threshold, thresholds_of
 from robeval.spec.config import load_settings
 from robeval.spec.errors import InputError
-from robeval.spec.methods import Method
-from robeval.spec.plan import Plan, Sweeps
+from robeval.spec.methods import AUTO
+from robeval.spec.plan import Attack, Plan, Sweeps
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Settings, given
 
@@ -100,26 +101,26 @@ def _plan(settings: Settings, flags: Settings, thresholds: list[Threshold], base
     attacks |= set(baseline.plan.attacks if baseline else ())
     needed = {threat for _, threat in attacks}
     extra = [threat for threat in (flags if thresholds else settings).threats if threat not in needed]
-    attacks |= {(Method("auto"), threat) for threat in extra if not any(m.applies_to(threat) for m in settings.methods)}
+    attacks |= {Attack(AUTO, threat) for threat in extra if not any(m.applies_to(threat) for m in settings.methods)}
     # Further methods lower the worst case. With a baseline, the file's are those that it was saved with.
     is_stated = "method" in (flags if baseline else settings).model_fields_set
     threats = [*needed, *extra] if is_stated else extra
-    attacks |= {(method, threat) for method in settings.methods for threat in threats if method.applies_to(threat)}
+    attacks |= {Attack(m, threat) for m in settings.methods for threat in threats if m.applies_to(threat)}
     used = {method for method, _ in attacks}
     if "method" in flags.model_fields_set and (idle := [method for method in flags.methods if method not in used]):
         raise InputError(
             f"--method {idle[0]} suits none of the gate's thresholds. Add one such as --min {idle[0]}/THREAT=..."
         )
 
-    needs_sweeps = any(threshold.metric.base in INTERFERENCE for threshold in thresholds)
-    ordered = tuple(sorted(attacks, key=lambda attack: (attack[1], str(attack[0]))))
+    needs_sweeps = any(isinstance(threshold.metric, Interference) for threshold in thresholds)
+    ordered = tuple(sorted(attacks, key=lambda attack: (attack.threat, str(attack.method))))
     plan = Plan.of(settings, ordered, Sweeps.of(settings) if needs_sweeps else None)
     return replace(plan, images=bool(settings.images), target=settings.target, effort=settings.effort)
 
 
 def _of_ungated(run: Run, flags: Settings, thresholds: list[Threshold]) -> list[str]:
-    gated = {threshold.metric.base for threshold in thresholds}
-    metrics = [Metric(threat) for threat in flags.threats if threat not in gated]
+    gated = {threshold.attack.threat for threshold in thresholds if threshold.attack}
+    metrics = [RobustAccuracy(threat) for threat in flags.threats if threat not in gated]
     figures = ", ".join(f"{metric} is {metric.show(run.estimates[metric].value)}" for metric in metrics)
     return [f"Measured, but with no threshold to meet: {figures}."] if metrics else []
 
@@ -130,27 +131,26 @@ def _require_as_saved(run: Run, model: Any, options: dict[str, Any]) -> None:
     if model is not None:
         from robeval.models.loading import file_hash
 
-        measured = run.record["model"]
-        if file_hash(Path(model)) != measured["sha256"]:
-            raise InputError(f"{run.folder} is not a run of {model}: it measured another {measured['name']}.")
+        measured = run.info.model
+        if file_hash(Path(model)) != measured.sha256:
+            raise InputError(f"{run.folder} is not a run of {model}: it measured another {measured.name}.")
 
 
 def _new_run(
     settings: Settings, plan: Plan, gated: list[Threshold], baseline: Baseline | None, progress: Progress
 ) -> Run:
-    from robeval.engine.execution import execute
-    from robeval.engine.preparation import prepare_to_resume
+    started = progress.started()
+    from robeval.engine.execution import Measurement, execute
+    from robeval.setup.preparation import prepare_to_resume
 
     if settings.model is None or settings.data is None:
         raise InputError("The gate needs your model and your labelled images (--data). It never uses the samples.")
 
-    def vet(record: dict[str, Any]) -> None:
-        require_meaningful(record)
-        require_measured(record, gated, baseline)
-
-    with keeping_names_private(plan.images):
-        subject = prepare_to_resume(settings.out, settings, progress)
-        return execute("gate", settings, plan, subject, progress, vet=vet)
+    with keeping_names_private(plan.images), time_limit(settings.time, started):
+        measurement = Measurement.of("gate", settings, plan, prepare_to_resume(settings.out, settings, progress))
+        require_meaningful(measurement.record)
+        require_measured(measurement.record, gated, baseline)
+        return execute([measurement], progress)[0]
 
 
 def _report(run: Run) -> None:

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from robeval.api import SILENT, keeping_names_private
+from robeval.api import SILENT, keeping_names_private, time_limit
 from robeval.api.comparing import Side, compare_sides
 from robeval.data.splits import MissingSplitError
 from robeval.defences.hardening import harden_model
 from robeval.defences.provenance import require_own_files
-from robeval.engine.preparation import prepare
-from robeval.engine.subject import Subject
 from robeval.models.classifier import Classifier
 from robeval.models.loading import open_model
 from robeval.runs.comparison import Comparison
-from robeval.runs.records import COMPARISON
+from robeval.runs.record import ComparisonRecord
 from robeval.runs.store import earlier_record
+from robeval.setup.preparation import prepare
+from robeval.setup.subject import Subject
 from robeval.spec.config import load_settings
 from robeval.spec.errors import InputError
 from robeval.spec.plan import attacks_of
@@ -36,6 +36,7 @@ _HOLDOUT_NOTE = (
 
 def harden(model: Any, *, progress: Progress = SILENT, **options: Any) -> Comparison:
     """Fine-tunes `model` on `data` and writes `output`. `limit` applies to the images of the comparison."""
+    started = progress.started()
     own = {key: options.pop(key, None) for key in Hardening.model_fields}
     hardening, settings = Hardening.checked(own), load_settings(model=model, **options)
     if options.get("data") is None:  # the data in robeval.toml is what the gate tests on
@@ -44,7 +45,7 @@ def harden(model: Any, *, progress: Progress = SILENT, **options: Any) -> Compar
     threats = settings.threats or [*map(Threat.parse, _THREATS)]
     settings = settings.with_threats([*threats, *filter(None, [hardening.threat])])
     attacks_of(settings, [])
-    with keeping_names_private(settings.images):
+    with keeping_names_private(settings.images), time_limit(settings.time, started):
         return _harden(hardening, settings, progress)
 
 
@@ -70,7 +71,7 @@ def _require_sensible(hardening: Hardening, settings: Settings) -> None:
     if hardening.output.suffix.lower() != ".onnx":
         raise InputError(f"--output {hardening.output} must end in .onnx.")
     require_own_files(hardening)
-    if earlier_record(settings.out, COMPARISON) and not hardening.output.exists():
+    if earlier_record(settings.out, ComparisonRecord) and not hardening.output.exists():
         raise InputError(f"{settings.out} holds another comparison. Give another --out.")
     for option, switch in (("pool", "drop_max"), ("drop", "drop_max"), ("conformity_weight", "conformity")):
         if option in hardening.model_fields_set and not getattr(hardening, switch):

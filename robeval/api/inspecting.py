@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from robeval.api import SILENT
+from robeval.gating.proposal import settings_text, thresholds_text
+from robeval.gating.refusals import require_trusted
 from robeval.runs.files import write_atomically
 from robeval.runs.inspection import Inspection
-from robeval.runs.proposal import settings_text, thresholds_text
-from robeval.runs.refusals import require_trusted
 from robeval.runs.run import Run, saved_run
 from robeval.spec.config import DEFAULT_FILE, load_settings
 from robeval.spec.errors import InputError
@@ -31,7 +31,7 @@ def init(subject: Any, *, output: str | Path | None = None, progress: Progress =
         raise InputError(f"{path} exists, and robeval does not overwrite it. Edit it, or give --output another name.")
     else:
         found = inspect(subject, progress=progress, **options)
-        text = settings_text(found.record, path.parent, found.in_words())
+        text = settings_text(found.info, path.parent, found.in_words())
     write_atomically(path, text)
     return path
 
@@ -39,8 +39,8 @@ def init(subject: Any, *, output: str | Path | None = None, progress: Progress =
 def _with_thresholds(run: Run, path: Path) -> str:
     require_trusted(run, accept_inferred=not path.exists())
     if not path.exists():
-        return settings_text(run.record, path.parent, {}) + thresholds_text(run)
-    existing, model = load_settings(path), run.record["model"]["path"]
+        return settings_text(run.info, path.parent, {}) + thresholds_text(run)
+    existing, model = load_settings(path), run.info.model.path
     if existing.model and model and Path(existing.model).resolve() != Path(model).resolve():
         raise InputError(f"{path} is for {existing.model}, and this run is of {model}. Give --output another name.")
     text = path.read_text(encoding="utf-8-sig")

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robeval.api import SILENT, keeping_names_private
+from robeval.api import SILENT, keeping_names_private, time_limit
 from robeval.runs.comparison import Comparison
-from robeval.runs.records import COMPARISON
+from robeval.runs.record import COMPARISON
 from robeval.runs.run import Run
 from robeval.spec.config import load_settings
 from robeval.spec.plan import DEFAULT_SUITE, Plan, Sweeps, attacks_of
@@ -22,7 +22,7 @@ def evaluate(model: Any = None, *, progress: Progress = SILENT, **options: Any) 
 
 
 def attack(model: Any = None, *, progress: Progress = SILENT, **options: Any) -> Run:
-    """Robust accuracy under `pixels`, `linf` and `l2` budgets."""
+    """Robust accuracy under each `threat`."""
     settings = load_settings(model=model, **options)
     return _measure("attack", settings, Plan.of(settings, attacks_of(settings, [])), progress)
 
@@ -40,7 +40,7 @@ def features(model: Any = None, *, progress: Progress = SILENT, **options: Any) 
 
 
 def report(run: str | Path | Run | Comparison) -> Run | Comparison:
-    """Writes the tables, the plots and `report.html` again, from the folder alone."""
+    """Writes the tables, the plots and `report.html` again, from the folder's finished blocks alone."""
     from robeval.report.writing import write_comparison, write_run
 
     folder = Path(run) if isinstance(run, str | Path) else run.folder
@@ -52,16 +52,17 @@ def report(run: str | Path | Run | Comparison) -> Run | Comparison:
 
 
 def _measure(command: str, settings: Settings, plan: Plan, progress: Progress) -> Run:
-    from robeval.engine.execution import execute
-    from robeval.engine.preparation import prepare_to_resume
+    started = progress.started()
+    from robeval.engine.execution import Measurement, execute
     from robeval.report.writing import write_run
+    from robeval.setup.preparation import prepare_to_resume
 
-    with keeping_names_private(plan.images):
+    with keeping_names_private(plan.images), time_limit(settings.time, started):
         subject = prepare_to_resume(settings.out, settings, progress)
         if command == "evaluate" and not subject.can_interpolate:
             progress.note("The data has only one class, so there is nothing to interpolate.")
             plan = replace(plan, sweeps=None)
-        run = execute(command, settings, plan, subject, progress)
+        [run] = execute([Measurement.of(command, settings, plan, subject)], progress)
     with progress.stage("Writing the report", 1):
         write_run(run)
     return run

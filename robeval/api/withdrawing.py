@@ -8,8 +8,7 @@ from typing import Any
 
 from robeval.report.ci import append_github_error, write_junit_error
 from robeval.report.pages import PAGE, renew_run_page
-from robeval.runs.gate import VERDICT
-from robeval.runs.records import RECORD
+from robeval.runs.record import RECORD, VERDICT
 from robeval.runs.run import Run
 from robeval.spec.config import gate_paths
 from robeval.spec.errors import RobevalError

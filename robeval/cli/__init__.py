@@ -9,8 +9,8 @@ import traceback
 import click
 
 from robeval.cli import compare, gate, harden, inspect, measure
-from robeval.cli.options import Outcome
-from robeval.spec import VERSION
+from robeval.cli.outcome import Outcome
+from robeval.spec import JSON_SCHEMA, VERSION
 from robeval.spec.errors import ChangedError, RobevalError, UntrustworthyError, cause
 from robeval.spec.text import printable
 
@@ -70,7 +70,7 @@ def run(arguments: list[str]) -> int:
     click.echo(printable(message if status == 130 else f"Error: {message}"), err=True)
     if "--json" in arguments:
         state = "untrustworthy" if isinstance(error, UntrustworthyError) else _STATUSES[status]
-        click.echo(json.dumps({"schema": 1, "status": state, "error": message, "checks": [], "metrics": {}}))
+        click.echo(json.dumps({"schema": JSON_SCHEMA, "status": state, "error": message, "checks": [], "metrics": {}}))
     return status
 
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import robeval
-from robeval.cli.options import ATTACKS, DATA, LAYERS, MODEL, RUN, SWEEPS, command
+from robeval.cli.command import command
+from robeval.cli.options import ATTACKS, DATA, LAYERS, MODEL, RUN, SWEEPS
 
 if TYPE_CHECKING:
     from robeval.cli.terminal import Terminal
@@ -32,7 +33,7 @@ def show_comparison(terminal: "Terminal", compared: "Comparison") -> None:
     terminal.line()
     for name, run in compared.runs.items():
         terminal.checks(run.checks, f"{name}: ")
-    for note in compared.notes:
+    for note in filter(None, [*compared.notes, compared.coverage_note]):
         terminal.line(note, "yellow")
     for name in compared.others:
         terminal.line(compared.in_words(name), "bold")

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import robeval
-from robeval.cli.options import ATTACKS, DATA, MODEL, RUN, SWEEPS, Group, command, flag, option
+from robeval.cli.command import command
+from robeval.cli.options import ATTACKS, DATA, MODEL, RUN, SWEEPS, Group, flag, option
 
 if TYPE_CHECKING:
     from robeval.cli.terminal import Terminal

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import robeval
+from robeval.cli.command import command
 from robeval.cli.compare import show_comparison
-from robeval.cli.options import ATTACKS, DATA, LAYERS, MODEL, RUN, SWEEPS, Group, command, flag, option
+from robeval.cli.options import ATTACKS, DATA, LAYERS, MODEL, RUN, SWEEPS, Group, flag, option
 
 if TYPE_CHECKING:
     from robeval.cli.terminal import Terminal

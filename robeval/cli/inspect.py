@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import robeval
+from robeval.cli.command import command
 from robeval.cli.measure import model_argument
-from robeval.cli.options import DATA, DEVICE, MODEL, command, option
+from robeval.cli.options import DATA, DEVICE, MODEL, option
+from robeval.spec import JSON_SCHEMA
 
 if TYPE_CHECKING:
     from robeval.cli.terminal import Terminal
@@ -29,7 +31,7 @@ def init(terminal: "Terminal", **options: Any) -> None:
     """Write robeval.toml; from a run, propose thresholds."""
     path = robeval.init(progress=terminal, **options)
     if terminal.as_json:
-        terminal.print_json({"schema": 1, "status": "complete", "file": str(path)})
+        terminal.print_json({"schema": JSON_SCHEMA, "status": "complete", "file": str(path)})
     else:
         terminal.line(path.read_text(encoding="utf-8"))
         terminal.line(f"Wrote {path}. Check it, then commit it.")

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import robeval
-from robeval.cli.options import ATTACKS, DATA, LAYERS, MODEL, RUN, SWEEPS, command
+from robeval.cli.command import command
+from robeval.cli.options import ATTACKS, DATA, LAYERS, MODEL, RUN, SWEEPS
 
 if TYPE_CHECKING:
     from robeval.cli.terminal import Terminal
@@ -30,7 +31,7 @@ def evaluate(terminal: "Terminal", **options: Any) -> None:
 def attack(terminal: "Terminal", **options: Any) -> None:
     """Search for small changes that fool the model.
 
-    Example: robeval attack model.onnx --data images/ --pixels 1,5 --linf 2/255
+    Example: robeval attack model.onnx --data images/ --threat pixels:1,5 --threat linf:2/255
     """
     _show(terminal, robeval.attack(progress=terminal, **options))
 
@@ -55,9 +56,16 @@ def features(terminal: "Terminal", **options: Any) -> None:
 @command(config=False)
 @click.argument("run")
 def report(terminal: "Terminal", run: str) -> None:
-    """Write a run's report, tables and plots again."""
+    """Write a run's report, tables and plots again.
+
+    Of a run that was cut off, it shows the finished blocks as a partial result.
+    """
     rebuilt = robeval.report(run)  # type: ignore[operator]  # mypy sees only the subpackage of this name
-    if terminal.finish(rebuilt):
+    if isinstance(rebuilt, robeval.Run) and rebuilt.status == "incomplete":
+        _show(terminal, rebuilt)
+    elif terminal.finish(rebuilt):
+        if rebuilt.coverage_note:
+            terminal.line(rebuilt.coverage_note, "yellow")
         terminal.line(f"Report: {rebuilt.folder / 'report.html'}")
 
 
@@ -78,4 +86,6 @@ def _show(terminal: "Terminal", run: "Run") -> None:
     terminal.table(views.summary(run))
     terminal.line()
     terminal.checks(run.checks)
+    if run.coverage_note:
+        terminal.line(run.coverage_note, "yellow")
     terminal.line(f"Report: {run.folder / 'report.html'}")

@@ -1,24 +1,12 @@
 """Every option, declared once. `spec.settings` checks the values, for flags, files and the API alike."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
 import click
 
-from robeval.spec.methods import KINDS
+from robeval.spec.methods import METHODS
 from robeval.spec.recipes import CROPS, FILTERS, RECIPES
+from robeval.spec.threats import KINDS
 
 Group = tuple[str, list[click.Option]]
-
-
-@dataclass
-class Outcome:
-    """What a command leaves for the exit status and the last message."""
-
-    exit_status: int = 0
-    unfinished: Path | None = None
 
 
 def option(name: str, metavar: str, help: str, multiple: bool = False) -> click.Option:
@@ -59,11 +47,13 @@ MODEL: Group = "Model input, (pixel in [0, 1] × scale − mean) / std; inferred
     option("--threshold", "P", "A two-class model says class 1 above this. Default: 0.5."),
     flag("--trust-model", "Load a file that could run code, such as .pt2."),
 ]  # fmt: skip
+_THREATS = ", ".join(f"{kind.kind}:{kind.example}" for kind in KINDS.values())
 ATTACKS: Group = "Attacks", [
-    option("--pixels", "1,5", "How many pixels may change.", multiple=True),
-    option("--linf", "2/255,8/255", "How far every pixel may move, from 0 to 1.", multiple=True),
-    option("--l2", "0.5", "The Euclidean size of the whole change.", multiple=True),
-    option("--method", "NAME[:K=V,...]", f"May be repeated: {', '.join(KINDS)}. Default: auto.", multiple=True),
+    option("--threat", "KIND:BUDGET", f"May be repeated, or list budgets: {_THREATS}.", multiple=True),
+    option("--pixels", "1,5", "Short for --threat pixels: how many pixels may change.", multiple=True),
+    option("--linf", "2/255,8/255", "Likewise: how far every pixel may move, from 0 to 1.", multiple=True),
+    option("--l2", "0.5", "Likewise: the Euclidean size of the whole change.", multiple=True),
+    option("--method", "NAME[:K=V,...]", f"May be repeated: {', '.join(METHODS)}. Default: auto.", multiple=True),
     option("--target", "CLASS", "Count only a change to this class."),
     option("--effort", "LEVEL", "For auto: quick, standard (default) or thorough."),
 ]  # fmt: skip
@@ -80,42 +70,15 @@ DEVICE = [
     option("--provider", "auto|cpu|cuda", "Where onnxruntime runs."),
 ]
 RUN: Group = "Run", [
+    option("--time", "10m", "Stop by then, with a complete result on a fair sample of the images."),
     option("--out", "DIR", "The run folder; give it again to resume. Default: under robeval-runs/."),
     flag("--images/--no-images", "Whether outputs may hold pixels and file names. On, except for gate."),
     *DEVICE,
     option("--ray", "ADDRESS|local", "Spread the work over a Ray cluster."),
 ]  # fmt: skip
 CONFIG = option("--config", "FILE", "Settings file. Default: robeval.toml, if there is one.")
-_GENERAL = [
+GENERAL = [
     flag("--json", "Print one JSON object instead of tables."),
     flag("--quiet", "No progress and no notes."),
     flag("--debug", "Show a traceback with an error."),
 ]
-
-
-class _GroupedCommand(click.Command):
-    groups: list[Group]
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, options in self.groups:
-            with formatter.section(title):
-                formatter.write_dl([record for option in options if (record := option.get_help_record(ctx))], 22)
-
-
-def command(*groups: Group, config: bool = True) -> Callable[[Callable[..., None]], click.Command]:
-    """The function is given a `Terminal`, and only the options that the user typed."""
-
-    def decorate(function: Callable[..., None]) -> click.Command:
-        def call(json: bool, quiet: bool, debug: bool, **options: Any) -> None:
-            from robeval.cli.terminal import Terminal
-
-            given = {key: value for key, value in options.items() if value not in (None, ())}
-            function(Terminal(click.get_current_context().obj, bool(json), bool(quiet)), **given)
-
-        sections = [*groups, ("General", [CONFIG] * config + _GENERAL)]
-        params = [*getattr(function, "__click_params__", []), *(o for _, options in sections for o in options)]
-        built = _GroupedCommand(function.__name__, callback=call, params=params, help=function.__doc__)
-        built.groups = sections
-        return built
-
-    return decorate

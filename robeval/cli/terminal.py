@@ -4,23 +4,22 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from robeval.cli.options import Outcome
+from robeval.cli.bars import bar, lines
+from robeval.cli.outcome import Outcome
 from robeval.spec.checks import Check
-from robeval.spec.progress import Advance, Progress, ignore
-from robeval.spec.text import printable, shortened
+from robeval.spec.progress import Advance, Progress, Report, ignore
+from robeval.spec.text import printable
 
 if TYPE_CHECKING:
     from robeval.runs.views import View
-
-_SECONDS_BETWEEN_LINES = 15
 
 
 class _Console(Console):
@@ -34,6 +33,10 @@ class Terminal(Progress):
         self.outcome, self.as_json, self.quiet = outcome, as_json, quiet
         self.out, self.err = (_Console(stderr=err, markup=False, emoji=False, highlight=False) for err in (False, True))
         self.noted: set[str] = set()
+        self._started = time.monotonic()
+
+    def started(self) -> float:
+        return self._started
 
     def note(self, text: str) -> None:
         if not self.quiet and text not in self.noted:
@@ -45,38 +48,17 @@ class Terminal(Progress):
 
     @contextmanager
     def stage(self, name: str, total: float, minor: bool = False) -> Iterator[Advance]:
-        name = shortened(name, 34)
+        started = time.monotonic()
+        with self._display(name, minor) as show:
+            yield lambda done: show("", (time.monotonic() - started) * max(0, total / done - 1) if done else None)
+
+    def measuring(self) -> AbstractContextManager[Report]:
+        return self._display("Measuring", announces=True)
+
+    def _display(self, name: str, minor: bool = False, announces: bool = False) -> AbstractContextManager[Report]:
         if self.quiet:
-            yield ignore
-        elif self.err.is_terminal:
-            columns = progress.TextColumn("{task.description:34}", markup=False), progress.BarColumn(24)
-            with progress.Progress(
-                *columns,
-                progress.TaskProgressColumn(),
-                progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
-                console=self.err,
-                transient=minor,
-                refresh_per_second=4,
-            ) as bars:
-                task = bars.add_task(name, total=total)
-                yield lambda done: bars.update(task, completed=max(done, bars.tasks[0].completed))
-                bars.update(task, completed=total)
-        else:
-            yield from self._plain_stage(name, total, minor)
-
-    def _plain_stage(self, name: str, total: float, minor: bool) -> Iterator[Advance]:
-        started = reported = time.monotonic()
-
-        def advance(done: float) -> None:
-            nonlocal reported
-            if done and time.monotonic() - reported > _SECONDS_BETWEEN_LINES:
-                reported = time.monotonic()
-                left = (reported - started) * (total / done - 1)
-                self.err.print(f"{name}: {done / total:.0%}, about {left:.0f} s left")
-
-        yield advance
-        if not minor or time.monotonic() - started > 1:
-            self.err.print(f"{name}: done in {time.monotonic() - started:.1f} s")
+            return nullcontext(ignore)
+        return bar(self.err, name, minor) if self.err.is_terminal else lines(self.err, name, minor, announces)
 
     def finish(self, result: Any) -> bool:
         """Sets the exit status, and prints the JSON if that is wanted. Returns whether to show tables."""

@@ -9,6 +9,7 @@ import numpy as np
 from robeval.data.depth import DEEPEST, Picture, common_levels, require_contrast, uses_little_of_range
 from robeval.data.resizing import as_pixels, fit
 from robeval.data.sources import Decoded, Source
+from robeval.spec import deadline
 from robeval.spec.errors import InputError
 from robeval.spec.images import Shape, stream
 from robeval.spec.recipes import Resizing
@@ -83,6 +84,7 @@ class Dataset:
             else map(fitted, rows)
         )
         for place, image in enumerate(images):
+            deadline.check()
             batch[place] = as_pixels(image, self.levels)
         return batch
 
@@ -110,5 +112,6 @@ class Dataset:
     def sha256(self) -> str:
         digest = hashlib.sha256(repr(None if self.labels is None else self.labels.tolist()).encode())
         for row in self.rows:
+            deadline.check()
             digest.update(self.source.content(row))
         return digest.hexdigest()

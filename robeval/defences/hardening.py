@@ -6,13 +6,13 @@ from robeval.defences.provenance import mark_of, marked, require_own_files, snap
 from robeval.defences.rewrite import with_drop_max
 from robeval.defences.trainee import Trainee
 from robeval.defences.training import train
-from robeval.engine.subject import Subject
 from robeval.models.classifier import Classifier
 from robeval.models.conversion import as_onnx, with_graph
 from robeval.models.onnx_graph import producers
 from robeval.models.onnx_runtime import OnnxRuntime
 from robeval.models.twin.twin import choose_device
 from robeval.runs.files import write_atomically
+from robeval.setup.subject import Subject
 from robeval.spec.errors import InputError, some
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Hardening, Settings

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from robeval.engine.subject import Subject
+from robeval.setup.subject import Subject
 from robeval.spec import VERSION
 from robeval.spec.errors import InputError
 from robeval.spec.settings import Hardening, Settings

@@ -64,7 +64,8 @@ class _Builder:
             for rank, held in enumerate(top):
                 top[rank] = self._add("Max", held, carried)
                 carried = self._add("Min", held, carried) if rank + 1 < depth else ""
-            top += [carried] * bool(carried)
+            if carried:
+                top.append(carried)
 
         chosen = top[0 if has_border else k]
         for dropped in range(1, k + 1) if has_border else ():

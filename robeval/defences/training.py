@@ -1,6 +1,7 @@
 """Fine-tuning, with the conformity loss and adversarial examples where they are asked for."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Iterator
 
@@ -9,17 +10,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from robeval.defences.adversarial import attacked
 from robeval.defences.conformity import ConformityLoss
-from robeval.defences.sparring import attacked
 from robeval.defences.trainee import Trainee
-from robeval.engine.subject import Subject
 from robeval.models.scores import Output
+from robeval.setup.subject import Subject
+from robeval.spec import deadline
 from robeval.spec.errors import RobevalError
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Hardening
 
 _EPOCHS, _FEWEST_STEPS = 15, 600
 _CENTROIDS_ONLY = 15  # iterations before the conformity loss joins in (Ding et al., algorithm 1)
+_SHARE_OF_THE_TIME = 0.7  # of what is left of --time; the rest is for the comparison
 _ACCURACY_WINDOW = 1000  # training accuracy is that on the latest so many images
 
 
@@ -33,12 +36,18 @@ def train(trainee: Trainee, subject: Subject, options: Hardening, seed: int, pro
     per_epoch = math.ceil(len(subject.labels) / batch)
     epochs = options.epochs or max(_EPOCHS, math.ceil(_FEWEST_STEPS / per_epoch))
     optimiser = _optimiser(trainee, options.learning_rate)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _warm_cosine(step / (epochs * per_epoch)))
+    started, allowed = time.monotonic(), _SHARE_OF_THE_TIME * deadline.seconds_left()
+
+    def share_done(steps: int) -> float:
+        """Under a time limit, the whole schedule runs faster."""
+        return max(steps / (epochs * per_epoch), (time.monotonic() - started) / allowed)
+
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda steps: _warm_cosine(share_done(steps)))
     conformities: list[ConformityLoss] = []
     recent = deque[bool](maxlen=min(_ACCURACY_WINDOW, len(subject.labels)))
 
     shuffles = (torch.randperm(len(subject.labels), generator=generator) for _ in range(epochs))
-    with progress.stage("Training", epochs * per_epoch) as advance:
+    with progress.stage("Training", 1) as advance:
         for step, indices in enumerate(part.numpy() for order in shuffles for part in order.split(batch)):
             pixels = torch.from_numpy(subject.pixels(indices)).to(device)
             labels = torch.from_numpy(subject.labels[indices]).to(device)
@@ -48,8 +57,9 @@ def train(trainee: Trainee, subject: Subject, options: Hardening, seed: int, pro
             loss = _classification_loss(logits, labels, subject.classifier.output)
             conformities = conformities or [ConformityLoss(logits.shape[1], f.shape[1]).to(device) for f in features]
             # Each is a function of its own layer's output, so its gradient reaches no deeper weight.
+            weight = options.conformity_weight if step >= _CENTROIDS_ONLY else 0
             for conformity, values in zip(conformities, features, strict=True):
-                loss = loss + options.conformity_weight * (step >= _CENTROIDS_ONLY) * conformity(values, labels)
+                loss = loss + weight * conformity(values, labels)
             if not loss.isfinite():
                 raise RobevalError("Training diverged: the loss is no longer a number. Lower --learning-rate.")
             optimiser.zero_grad()
@@ -57,10 +67,13 @@ def train(trainee: Trainee, subject: Subject, options: Hardening, seed: int, pro
             torch.nn.utils.clip_grad_norm_(trainee.weights.values(), 5)
             optimiser.step()
             schedule.step()
-            advance(step + 1)
+            advance(share_done(step + 1))
             recent.extend((logits.argmax(1) == labels).tolist())
             if len(recent) == recent.maxlen:
                 yield float(np.mean(recent))
+            if share_done(step) >= 1:
+                progress.note(f"To fit --time, training took {(step + 1) / per_epoch:.1f} of its {epochs} epochs.")
+                return
 
 
 def _classification_loss(logits: Tensor, labels: Tensor, output: Output) -> Tensor:

@@ -1,1 +1,1 @@
-"""Plans a run, carries it out shard by shard, and judges what the attacks find."""
+"""Cuts a run into blocks and jobs, has them worked out here or on Ray, and checks the result."""

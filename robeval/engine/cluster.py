@@ -2,18 +2,17 @@
 
 import logging
 import os
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import count
 from typing import Any
 from unittest import mock
 
-from robeval.engine.crew import Job, Work
-from robeval.engine.memory import keep_freed_memory
+from robeval.engine.executors import Work
 from robeval.engine.worker import Worker
+from robeval.setup.memory import keep_freed_memory
+from robeval.spec import deadline
 from robeval.spec.errors import InputError, RobevalError, cause
-from robeval.spec.progress import Advance
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 try:
@@ -21,7 +20,7 @@ try:
 except ImportError:
     raise InputError('--ray needs Ray. Install robeval with its extra, such as: pip install ".[ray]"') from None
 
-_TRIES = 4
+_RETRIES = 3  # of a job whose worker dies
 _SECONDS_TO_FIND_A_WORKER = 120
 
 
@@ -30,7 +29,8 @@ def confined() -> Iterator[None]:
     """Ray nodes that start in here stay on loopback, and look nothing up.
 
     Even with the dashboard and usage statistics off, a head node starts a server that asks the cloud providers'
-    metadata addresses where it runs. No option stops that, so the server is not started.
+    metadata addresses where it runs. No option stops that, so the server is not started. The variable that keeps
+    a node on loopback is read once, as Ray is imported, which the user's program may have done already.
     """
     with (
         mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
@@ -41,18 +41,14 @@ def confined() -> Iterator[None]:
 
 
 @contextmanager
-def ray_crew(address: str, worker: Worker) -> Iterator["RayCrew"]:
-    ours = not ray.is_initialized()
-    if ours:
-        _connect(address)
-    crew = None
-    try:
-        yield (crew := RayCrew(worker))
-    finally:
-        if ours:
-            ray.shutdown()
-        elif crew:
-            crew.dismiss()
+def ray_executors(address: str, workers: list[Worker]) -> Iterator[list["RayExecutor"]]:
+    """One for each model. They share the actors."""
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            _connect(address)
+            stack.callback(ray.shutdown)
+        pool = stack.enter_context(closing(_Pool(workers)))
+        yield [RayExecutor(pool, model) for model in range(len(workers))]
 
 
 def _connect(address: str) -> None:
@@ -68,66 +64,82 @@ def _connect(address: str) -> None:
 
 
 class _Actor:
-    """Loads the model once."""
+    """Loads the models once. Every call refers to them, since Ray may restart the actor between any two."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self) -> None:
         keep_freed_memory()
-        self.worker = worker
+        self.workers: list[Worker] = []
 
-    def do(self, work: Work) -> Any:
-        return work(self.worker)
+    def load(self, references: list[Any]) -> None:
+        self.workers = self.workers or ray.get(references)
+
+    def do(self, references: list[Any], model: int, job: Callable[[Worker], Any]) -> Any:
+        self.load(references)
+        return job(self.workers[model])
 
 
-class RayCrew:
-    """An actor for each GPU, or else for each core."""
+class _Pool:
+    """An actor for each GPU, or else for each core. Ray restarts a lost one, and gives it its job again.
 
-    def __init__(self, worker: Worker) -> None:
+    Ray's own pool gives jobs to actors that have no node yet, and on a busy cluster those may never get one.
+    """
+
+    def __init__(self, workers: list[Worker]) -> None:
         resources = ray.cluster_resources()
-        gpus, cores = int(resources.get("GPU", 0)) * (worker.device != "cpu"), int(resources.get("CPU", 0))
-        self.size = gpus or cores
-        if not self.size:
+        gpus = 0 if workers[0].device == "cpu" else int(resources.get("GPU", 0))
+        cores = int(resources.get("CPU", 0))
+        if not (size := gpus or cores):
             raise InputError("The Ray cluster has no cores to work with.")
-        self._hire = ray.remote(_Actor).options(num_gpus=min(gpus, 1), num_cpus=min(cores // self.size, 4)).remote
-        self._worker = ray.put(worker)
-        self._idle: list[Any] = []
-        self._starting: dict[Any, Any] = {}
-        for _ in range(self.size):
-            self._start_actor()
+        share = {"num_gpus": min(gpus, 1), "num_cpus": min(cores // size, 4)}
+        kind = ray.remote(_Actor).options(**share, max_restarts=-1, max_task_retries=_RETRIES)
+        self.actors: list[Any] = [kind.remote() for _ in range(size)]
+        self.references = [ray.put(worker) for worker in workers]
+        self.starting = {actor.load.remote(self.references): actor for actor in self.actors}
+        self.idle: list[Any] = []
 
-    def run(self, jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[str, Any]]:
-        """Jobs are drawn as actors come free, so that only the shards in work are in memory."""
-        fresh, losses = iter(jobs), Counter[Any]()
-        waiting = deque(islice(fresh, 1))
-        busy: dict[Any, tuple[Any, Job]] = {}
-        while waiting or busy:
-            while self._idle and waiting:
-                actor, job = self._idle.pop(), waiting.popleft()
-                busy[actor.do.remote(job.work)] = actor, job
-                waiting.extend(islice(fresh, not waiting))
-            ready, _ = ray.wait([*busy, *self._starting], timeout=None if busy else _SECONDS_TO_FIND_A_WORKER)
-            if not ready:
-                raise RobevalError(f"The Ray cluster had no free worker for {_SECONDS_TO_FIND_A_WORKER} s.")
-            actor, done = busy.pop(ready[0], None) or (self._starting.pop(ready[0]), None)
-            try:
-                result = ray.get(ready[0])
-            except ray.exceptions.RayTaskError as error:
-                raise error.cause from error
-            except ray.exceptions.RayError as error:  # Ray retries tasks by itself, but never an actor's
-                losses[done and done.name] += 1
-                if max(losses.values()) >= _TRIES:
-                    message = f"Ray workers keep dying. Is robeval installed on each node? {cause(error)}"
-                    raise RobevalError(message) from error
-                waiting.extend([done] if done else [])
-                self._start_actor()
-                continue
-            self._idle.append(actor)
-            if done:
-                yield done.name, result
-
-    def dismiss(self) -> None:
-        for actor in (*self._idle, *self._starting.values()):
+    def close(self) -> None:
+        for actor in self.actors:
             ray.kill(actor)
 
-    def _start_actor(self) -> None:
-        actor: Any = self._hire(self._worker)
-        self._starting[actor.__ray_ready__.remote()] = actor
+
+class RayExecutor:
+    def __init__(self, pool: _Pool, model: int) -> None:
+        self.pool, self.model, self.size = pool, model, len(pool.actors)
+
+    def run(self, jobs: Iterable[Work]) -> Iterator[tuple[Work, Any]]:
+        """Jobs are drawn as actors come free, so that only the shards in work are in memory."""
+        pool, jobs = self.pool, iter(jobs)
+        busy: dict[Any, tuple[Any, Work]] = {}
+        coming = next(jobs, None)
+        while coming or busy:
+            while coming and pool.idle:
+                actor = pool.idle.pop()
+                busy[actor.do.remote(pool.references, self.model, coming)] = actor, coming
+                coming = next(jobs, None)
+            ready = _first_ready([*busy, *pool.starting], patient=bool(busy))
+            result = _result(ready)
+            if ready in busy:
+                actor, job = busy.pop(ready)
+                pool.idle.append(actor)
+                yield job, result
+            else:
+                pool.idle.append(pool.starting.pop(ready))
+
+
+def _first_ready(calls: list[Any], patient: bool) -> Any:
+    for seconds in count():
+        deadline.check()
+        if ready := ray.wait(calls, timeout=max(0, min(1, deadline.seconds_left())))[0]:
+            return ready[0]
+        if not patient and seconds >= _SECONDS_TO_FIND_A_WORKER:
+            break
+    raise RobevalError(f"The Ray cluster had no free worker for {_SECONDS_TO_FIND_A_WORKER} s.")
+
+
+def _result(call: Any) -> Any:
+    try:
+        return ray.get(call)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except ray.exceptions.RayError as error:
+        raise RobevalError(f"Ray workers keep dying. Is robeval installed on each node? {cause(error)}") from error

@@ -1,104 +1,155 @@
-"""Carries out a plan, from settings to a finished run folder."""
+"""Carries out plans, from subjects to finished run folders."""
 
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from robeval.engine import checks
-from robeval.engine.crew import Crew, Job, LocalCrew
-from robeval.engine.record import identity_of, new_record, require_same_run
-from robeval.engine.shards import Shards, sharding
-from robeval.engine.stages import run_stages
-from robeval.engine.subject import Subject
+from robeval.engine.attacks import Attacks
+from robeval.engine.executors import Executor, LocalExecutor
+from robeval.engine.record import identity_of, new_record, opening_lines, require_same_run
+from robeval.engine.schedule import run_blocks
+from robeval.engine.shards import Shards, shard_size
+from robeval.engine.sweeps import Interpolation
 from robeval.engine.worker import Worker
+from robeval.engine.workload import Workload
+from robeval.runs.record import VERDICT, Record
 from robeval.runs.run import Run
 from robeval.runs.store import Store, claimed, earlier_record
-from robeval.spec.checks import Check, status_given
+from robeval.setup.subject import Subject
+from robeval.spec.checks import status_given
 from robeval.spec.errors import InputError
 from robeval.spec.plan import Plan
 from robeval.spec.progress import Progress, ignore
 from robeval.spec.settings import Settings
 
-
-def execute(
-    command: str,
-    settings: Settings,
-    plan: Plan,
-    subject: Subject,
-    progress: Progress,
-    *,
-    vet: Callable[[dict[str, Any]], None] = lambda record: None,
-    vault: Path | None = None,
-) -> Run:
-    """`vet` may refuse the run before it starts. Examples that the run may not hold go to `vault`, if there is one."""
-    if plan.layers is not None:
-        from robeval.engine.features import layers_to_measure
-
-        plan = replace(plan, layers=layers_to_measure(subject, plan.layers))
-    record = new_record(command, settings, plan, subject)
-    vet(record)
-    plan.target_among(subject.classes)  # refuses an unknown class
-    if plan.sweeps and not subject.can_interpolate:
-        raise InputError("Interpolation blends images of different classes, and the data has only one class.")
-    with _crew(subject, settings) as crew:
-        twin_checks = _check_twin(crew, plan, record) if plan.attacks or settings.device == "cuda" else []
-        record |= sharding(subject.classifier.shape, record["device"]["twin"] == "cuda", crew)
-        progress.note(_opening_lines(record, subject))
-        with claimed(settings.out, f"{command}-{Path(record['model']['name']).stem}") as folder:
-            if earlier := earlier_record(folder):
-                require_same_run(earlier, record, folder)
-                record |= {key: earlier[key] for key in ("created", "shard_size", "workers")}
-                progress.note(f"Carrying on with the run in {folder}.")
-            store = Store(folder, record, folder if plan.images else vault)
-            store.update()
-            progress.begun(folder)
-            started = time.perf_counter()
-            run_stages(subject, plan, shards := Shards(store, crew, progress, identity_of(record)))
-            subject.files.require_unchanged()
-            record["seconds"] = round(time.perf_counter() - started, 3)
-            return _finish(store, shards.names, subject.checks + twin_checks)
+# For each report: seconds, and a share of the time limit, since a longer run has larger tables.
+_REPORT_SECONDS, _REPORT_SHARE = 2, 0.02
 
 
-def _crew(subject: Subject, settings: Settings) -> AbstractContextManager[Crew]:
-    worker = Worker(subject.classifier, subject.trial_pixels(), settings.device)
+@dataclass(frozen=True)
+class Measurement:
+    """A run that is yet to be made."""
+
+    settings: Settings
+    subject: Subject
+    record: Record
+    scratch: Path | None = None  # for examples that the run itself may not hold
+
+    @classmethod
+    def of(
+        cls, command: str, settings: Settings, plan: Plan, subject: Subject, scratch: Path | None = None
+    ) -> "Measurement":
+        if plan.layers is not None:
+            from robeval.engine.features import layers_to_measure
+
+            plan = replace(plan, layers=layers_to_measure(subject, plan.layers))
+        plan.task(subject.classes)  # refuses an unknown class
+        if plan.sweeps and not subject.can_interpolate:
+            raise InputError("Interpolation blends images of different classes, and the data has only one class.")
+        return cls(settings, subject, new_record(command, settings, plan, subject), scratch)
+
+
+def execute(measurements: list[Measurement], progress: Progress) -> list[Run]:
+    """Their blocks take turns, so that they share one estimate and one time limit, and reach the same images."""
+    if not measurements:
+        return []
+    with ExitStack() as stack:
+        executors = stack.enter_context(_executors(measurements))
+        runs = [_OpenRun(*pair, progress, stack) for pair in zip(measurements, executors, strict=True)]
+        owners = {workload: run for run in runs for workload in run.workloads}
+        reserve = len(runs) * _REPORT_SECONDS + _REPORT_SHARE * (measurements[0].settings.time or 0)
+        run_blocks(list(owners), reserve, progress, lambda workload: owners[workload].keep(workload))
+        return [run.finish() for run in runs]
+
+
+def _executors(measurements: list[Measurement]) -> AbstractContextManager[Sequence[Executor]]:
+    settings = measurements[0].settings
+    workers = [Worker(m.subject.classifier, m.subject.trial_pixels(), settings.device) for m in measurements]
     if settings.ray is None:
-        return nullcontext(LocalCrew(worker))
-    from robeval.engine.cluster import ray_crew
+        return nullcontext([*map(LocalExecutor, workers)])
+    from robeval.engine.cluster import ray_executors
 
-    return ray_crew(settings.ray, worker)
+    return ray_executors(settings.ray, workers)
 
 
-def _check_twin(crew: Crew, plan: Plan, record: dict[str, Any]) -> list[Check]:
-    [(_, twin)] = crew.run([Job("twin", Worker.describe_twin)], ignore)
-    record["twin"] = twin
-    if twin["available"]:
-        record["device"]["twin"] = twin["device"]
-    elif needy := [method.name for method in plan.methods if method.kind.needs_gradients]:
-        raise InputError(
-            f"{', '.join(needy)} needs gradients, and this model gives none: {twin['reason']}. "
-            "Use --method auto, which then searches black-box."
+class _OpenRun:
+    """A run folder while it is written. Its record lists only finished blocks, so it is a fair sample at any time."""
+
+    def __init__(self, measurement: Measurement, executor: Executor, progress: Progress, stack: ExitStack) -> None:
+        self.subject = subject = measurement.subject
+        record = _with_hardware(measurement, executor)
+        progress.note(opening_lines(record))
+        label = f"{record.command}-{Path(record.model.name).stem}"
+        folder = stack.enter_context(claimed(measurement.settings.out, label))
+        if earlier := earlier_record(folder, Record):
+            require_same_run(earlier, record, folder)
+            kept = ("created", "shard_size", "workers", "coverage", "seconds")
+            record = record.changed(**{key: getattr(earlier, key) for key in kept})
+            progress.note(f"Carrying on with the run in {folder}.")
+        self.store = Store(folder, record, folder if record.plan.images else measurement.scratch)
+        if not earlier:
+            self.store.update()
+        progress.begun(folder)
+
+        self._started = time.monotonic() - record.seconds
+        shards = Shards(self.store, executor, record.plan.task(subject.classes), identity_of(record))
+        self.workloads = _workloads(subject, shards)
+        for workload in self.workloads:
+            if workload.name in record.coverage:
+                workload.restore(record.coverage[workload.name], ignore)
+        self._finished = {workload: workload.snapshot() for workload in self.workloads}
+
+    def keep(self, workload: Workload) -> None:
+        (self.store.folder / VERDICT).unlink(missing_ok=True)  # it was on a smaller sample
+        self._finished[workload] = workload.snapshot()
+        self._write()
+
+    def finish(self) -> Run:
+        """The record says complete only once the checks are in it."""
+        self.subject.files.require_unchanged()
+        self._write()
+        run = Run(self.store.folder)
+        found = self.subject.checks + checks.of_twin(run.info) + checks.of_results(run)
+        self.store.update(checks=found, status=status_given(found))
+        return Run(self.store.folder)
+
+    def _write(self) -> None:
+        coverages, names, passes = zip(*self._finished.values(), strict=True)
+        has_result = all(coverage.done for coverage in coverages)
+        self.store.update(
+            coverage={workload.name: coverage for workload, coverage in zip(self.workloads, coverages, strict=True)},
+            shards=[name for own in names for name in own] if has_result else [],
+            passes=[entry for own in passes for entry in own],
+            checks=self.subject.checks,
+            seconds=round(time.monotonic() - self._started, 3),
         )
-    return checks.of_twin(twin) if twin["available"] or any(m.kind.uses_gradients for m in plan.methods) else []
 
 
-def _opening_lines(record: dict[str, Any], subject: Subject) -> str:
-    model, device = record["model"], record["device"]
-    twin = f", twin on {device['twin']}" if device["twin"] else ""
-    return (
-        f"{model['name']}: {model['format']} on {device['model']}{twin}; {model['input']}; "
-        f"{len(subject.classes)} classes from output '{model['head']}'; {len(subject.dataset):,} images\n"
-        f"Preprocessing ({subject.preprocessing.origin}): {subject.classifier.recipe.in_words()}"
-    )
+def _with_hardware(measurement: Measurement, executor: Executor) -> Record:
+    record = measurement.record
+    if record.plan.attacks or measurement.settings.device == "cuda":
+        [(_, twin)] = executor.run([Worker.describe_twin])
+        needy = [method.name for method in record.plan.methods if method.gradients == "needed"]
+        if needy and not twin.available:
+            raise InputError(
+                f"{', '.join(needy)} needs gradients, and this model gives none: {twin.reason}. "
+                "Use --method auto, which then searches black-box."
+            )
+        record = record.changed(twin=twin, device=record.device.changed(twin=twin.device if twin.available else None))
+    size = shard_size(measurement.subject.classifier.shape, on_gpu=record.device.twin == "cuda")
+    return record.changed(shard_size=size, workers=executor.size)
 
 
-def _finish(store: Store, shards: list[str], known: list[Check]) -> Run:
-    """The record says complete only once the checks are in it."""
-    store.update(shards=shards)
-    unchecked = Run(store.folder)
-    unchecked.status = "complete"
-    found = known + checks.of_results(unchecked)
-    store.update(checks=[check._asdict() for check in found], status=status_given(found))
-    return Run(store.folder)
+def _workloads(subject: Subject, shards: Shards) -> list[Workload]:
+    plan = shards.store.record.plan
+    workloads: list[Workload] = [Attacks(subject, shards)]
+    if plan.sweeps:
+        workloads.append(Interpolation(subject, shards, plan.sweeps))
+    if plan.layers:
+        from robeval.engine.features import Features
+
+        workloads.append(Features(subject, shards))
+    return workloads

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from robeval.engine.examples import save_findings
-from robeval.engine.judge import judge
+from robeval.engine.jobs import Images, found_shard
 from robeval.models.classifier import Classifier
-from robeval.runs.files import Shard, join_shards, read_image
+from robeval.runs.files import read_image
 from robeval.runs.run import Run
 from robeval.runs.store import Store
+from robeval.search.judge import judge
 from robeval.spec.errors import InputError
 from robeval.spec.recipes import Recipe
 from robeval.spec.threats import Threat
@@ -23,31 +23,34 @@ def replay(source: Run, pictures: Path, folder: Path, classifier: Classifier) ->
     run = Run(folder)
     if _geometry(run) != _geometry(source):
         raise InputError("they see different pixels, as their sizes or resizing differ.")
-    store, target = Store(folder, run.record, folder if run.plan.images else None), run.plan.target_among(run.classes)
-
-    def shards(threat: Threat) -> Iterator[Shard]:
-        places, waiting = source.findings(threat), _held_only_by(run, source, threat)
-        for start in range(0, len(waiting), _AT_ONCE):
-            images = waiting[start : start + _AT_ONCE]
-            clean, examples = (_read(pictures, source, column, places[images]) for column in ("original", "example"))
-            confirmed = judge(classifier, threat, target, clean, run.outcomes.labels[images], examples)
-            found = [(int(images[place]), finding) for place, finding in confirmed.items()]
-            originals = dict(zip(images.tolist(), clean, strict=True))
-            yield save_findings(store, f"replay of {source.folder.name}", threat, found, originals)
-
-    if joined := join_shards(shard for threat in run.plan.threats for shard in shards(threat)):
-        store.save(name := f"replay-{source.folder.name}", joined)
-        store.update(shards=[*run.record["shards"], name])
+    store, task = Store(folder, run.info, folder if run.plan.images else None), run.plan.task(run.classes)
+    names: list[str] = []
+    for threat in run.plan.threats:
+        for rows, places in _held_only_by(run, source, threat):
+            clean, examples = (_read(pictures, source, column, places) for column in ("original", "example"))
+            if confirmed := judge(classifier, threat, task, clean, run.outcomes.labels[rows], examples):
+                images = Images(run.outcomes.images[rows], clean)
+                names.append(f"replay-{source.folder.name}-{len(run.info.shards) + len(names)}")
+                store.save(
+                    names[-1], found_shard(f"replay of {source.folder.name}", threat, images, [*confirmed.items()])
+                )
+    if names:
+        store.update(shards=[*run.info.shards, *names])
 
 
-def _geometry(run: Run) -> tuple[list[int], Recipe]:
-    return run.record["model"]["shape"], run.recipe.normalising_as(Recipe())
+def _geometry(run: Run) -> tuple[tuple[int, ...], Recipe]:
+    return run.info.model.shape, run.recipe.normalising_as(Recipe())
 
 
-def _held_only_by(run: Run, other: Run, threat: Threat) -> np.ndarray:
-    images = run.facts["images"]
-    same_question = (images["label"] == images["prediction"]) & (images["label"] == other.facts["images"]["label"])
-    return np.flatnonzero(same_question & (other.findings(threat) >= 0) & (run.findings(threat) < 0))
+def _held_only_by(run: Run, other: Run, threat: Threat) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some at a time: rows of the run, and the places of their examples among the other's findings."""
+    _, rows, others = np.intersect1d(run.outcomes.images, other.outcomes.images, return_indices=True)
+    places = other.findings(threat)[others]
+    same_question = run.outcomes.labels[rows] == other.outcomes.labels[others]
+    chosen = np.flatnonzero(same_question & run.outcomes.held(threat)[rows] & (places >= 0))
+    for start in range(0, len(chosen), _AT_ONCE):
+        some = chosen[start : start + _AT_ONCE]
+        yield rows[some], places[some]
 
 
 def _read(pictures: Path, source: Run, column: str, places: np.ndarray) -> np.ndarray:

@@ -1,77 +1,54 @@
-"""Cuts a stage of a run into shards, has the missing ones worked out, and stores them."""
+"""Cuts a stage's work into jobs, has the missing ones done, and stores each result as a shard."""
 
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from robeval.engine.crew import Crew, Job, Work
-from robeval.runs.files import Shard, join_shards
+from robeval.engine.executors import Executor
+from robeval.engine.jobs import Images, Job, Stage
+from robeval.runs.files import Shard
 from robeval.runs.store import Store
 from robeval.spec.images import Shape
-from robeval.spec.progress import Progress
+from robeval.spec.task import Task
 
 
-def sharding(shape: Shape, on_gpu: bool, crew: Crew) -> dict[str, int]:
-    """It goes in the record, so that a run resumes with the same shards on any hardware.
-
-    A shard is large enough to fill batches late in a search, and small enough to bound memory and what a crash loses.
-    """
-    size = int(np.clip(1_600_000 // shape.values, 4, 500)) * (4 if on_gpu else 1)
-    return {"shard_size": size, "workers": crew.size}
+def shard_size(shape: Shape, on_gpu: bool) -> int:
+    """Enough images to fill batches late in a search, and few enough to bound memory and what a crash loses."""
+    return int(np.clip(1_600_000 // shape.values, 4, 500)) * (4 if on_gpu else 1)
 
 
 @dataclass(frozen=True)
-class Stage:
-    title: str
-    prefix: str  # of its shards' names
-    items: np.ndarray  # images or pairs, by number
-    size: int  # the most in a shard
-    work: Callable[[np.ndarray], Work]
-    as_shard: Callable[[np.ndarray, Any], Shard]  # from some items and the result of their work
-    minor: bool = False
-    task: object = None  # whatever sets its work apart from that of the run's other stages with this prefix
-
-
-@dataclass
 class Shards:
     store: Store
-    crew: Crew
-    progress: Progress
-    identity: object = None  # of the run
-    names: list[str] = field(default_factory=list)  # of those that belong to the run so far
+    executor: Executor
+    task: Task
+    identity: object  # of the run
 
     @property
     def size(self) -> int:
-        return self.store.record["shard_size"]
+        """From the record, as the number of workers is, so that a run resumes with the same shards anywhere."""
+        return self.store.record.shard_size
 
-    def run(self, stage: Stage) -> Shard:
-        """The stage's facts."""
-        workers = self.store.record["workers"]
-        count = min(workers * math.ceil(len(stage.items) / stage.size / workers), len(stage.items))  # none stands idle
-        parts = {
-            self._name(stage.prefix, stage.task, part.tolist()): part for part in np.array_split(stage.items, count)
-        }
-        self.names += parts
+    def run(self, stage: Stage, items: np.ndarray, most: int, read: Callable[[np.ndarray], Images]) -> dict[str, Shard]:
+        """The shards by name, in the order of the items. None has over `most`."""
+        workers = self.store.record.workers
+        count = min(workers * math.ceil(len(items) / most / workers), len(items))  # no worker stands idle
+        parts = {self._name(stage.prefix, stage, part.tolist()): part for part in np.array_split(items, count)}
         shards = {name: shard for name in parts if (shard := self.store.load(name))}
-        done = sum(len(parts[name]) for name in shards)
-        jobs = (Job(name, stage.work(part)) for name, part in parts.items() if name not in shards)
-        with self.progress.stage(stage.title, len(stage.items), stage.minor) as advance:
-            for name, result in self.crew.run(jobs, lambda amount: advance(done + amount)):
-                shards[name] = stage.as_shard(parts[name], result)
-                self.store.save(name, shards[name])
-                advance(done := done + len(parts[name]))
-        return join_shards(shards[name] for name in parts)
+        jobs = (Job(name, stage, self.task, part, read(part)) for name, part in parts.items() if name not in shards)
+        for job, result in self.executor.run(jobs):
+            shards[job.name] = self.store.save(job.name, result)
+        return {name: shards[name] for name in parts}
 
-    def add(self, prefix: str, make: Callable[[], Shard]) -> None:
-        """One shard, which is made here."""
-        self.names.append(name := self._name(prefix))
-        if not self.store.load(name):
+    def summary(self, prefix: str, work: object, make: Callable[[], Shard]) -> str:
+        """The name of one shard, which is made in this process."""
+        if self.store.load(name := self._name(prefix, work)) is None:
             self.store.save(name, make())
+        return name
 
     def _name(self, prefix: str, *work: object) -> str:
         """A shard that is found under this name holds the result of this very work."""
-        return f"{prefix}-{hashlib.sha256(repr([self.identity, work]).encode()).hexdigest()[:16]}"
+        return f"{prefix}-{hashlib.sha256(repr([self.identity, self.task, work]).encode()).hexdigest()[:16]}"

@@ -30,7 +30,8 @@ class Paths(NamedTuple):
 
     def curves(self, pairs: np.ndarray) -> dict[str, np.ndarray]:
         """The probabilities of the classes that matter on these paths."""
-        classes = np.argsort(-(self.areas + 200 * self.ends + 100 * self.intruders)[pairs])[:, :_CURVES]
+        priority = self.areas + 100 * self.intruders + 200 * self.ends  # an area is at most 100
+        classes = np.argsort(-priority[pairs])[:, :_CURVES]
         curves = self.probabilities[pairs[:, None], :, classes].astype(np.float16)
         return {"classes": classes, "intrudes": self.intruders[pairs[:, None], classes], "curves": curves}
 

@@ -40,7 +40,7 @@ def choose_pairs(labels: np.ndarray, sweeps: Sweeps, seed: int) -> np.ndarray:
 
 def _class_pairs(order: list[int]) -> Iterator[tuple[int, int]]:
     """Endless round-robin tournaments: in each round every class plays once."""
-    seats: list[int | None] = [*order, *[None] * (len(order) % 2)]
+    seats: list[int | None] = [*order, None] if len(order) % 2 else [*order]
     while True:
         for first, second in zip(seats[: len(seats) // 2], reversed(seats), strict=False):
             if first is not None and second is not None:

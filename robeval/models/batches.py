@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from robeval.spec import deadline
+
 MASKED_BELOW = -1e8  # such a logit rules its class out, and says nothing of the range
 
 
@@ -23,6 +25,7 @@ def in_batches(
     size = fixed or best_batch(inputs[0].size, on_gpu)
     results = []
     for start in range(0, len(inputs), size):
+        deadline.check()
         batch = inputs[start : start + size]
         filled = np.resize(batch, (size, *batch.shape[1:])) if fixed and len(batch) < size else batch
         results.append([output.reshape(len(filled), -1)[: len(batch)] for output in run(filled)])

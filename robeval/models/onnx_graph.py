@@ -1,6 +1,7 @@
 """Questions about an ONNX graph, and the batched copy of it."""
 
 from collections.abc import Iterable
+from graphlib import TopologicalSorter
 
 import numpy as np
 import onnx
@@ -36,17 +37,17 @@ def reads(node: onnx.NodeProto) -> list[str]:
 
 def needed_for(outputs: Iterable[str], nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """The nodes that the outputs depend on, each after its inputs, even if the file is not in that order."""
-    made_by, ordered, seen = producers(nodes), [], set()
-    stack = [(name, False) for name in outputs]
-    while stack:
-        name, ready = stack.pop()
-        node = made_by.get(name)
-        if ready:
-            ordered.append(made_by[name])
-        elif node is not None and node.output[0] not in seen:
-            seen.add(node.output[0])
-            stack += [(name, True), *((source, False) for source in reads(node))]
-    return ordered
+    made_by, sources, wanted = producers(nodes), dict[str, list[str]](), list(outputs)
+    while wanted:
+        node = made_by.get(wanted.pop())
+        if node is not None and (key := _key(node)) not in sources:
+            sources[key] = [_key(made_by[name]) for name in reads(node) if name in made_by]
+            wanted += sources[key]
+    return [made_by[key] for key in TopologicalSorter(sources).static_order()]
+
+
+def _key(node: onnx.NodeProto) -> str:
+    return next(filter(None, node.output))  # an output that is left out has no name
 
 
 def feature_layers(nodes: list[onnx.NodeProto]) -> list[str]:

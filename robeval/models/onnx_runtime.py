@@ -53,6 +53,13 @@ class OnnxRuntime(Runtime):
         self.dims = declared[1:] if self.has_batch_axis else declared
         self.batch = declared[0] if self.has_batch_axis else 1
 
+    @classmethod
+    def standing_for(cls, original: Runtime, model: onnx.ModelProto, threshold: float | None) -> "OnnxRuntime":
+        """Another graph with the original's name, input and head."""
+        runtime = cls(model, original.name, original.sha256, "cpu")
+        runtime.input_form(original.form.hints(original.head, threshold))
+        return runtime
+
     def input_form(self, hints: Hints) -> InputForm:
         count = self.batch or 1
         form, outputs = self._running_form(hints._replace(layout=hints.layout or self._named_layout()), count)

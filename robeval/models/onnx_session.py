@@ -2,7 +2,9 @@
 
 import os
 import sys
+import tempfile
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import onnx
 import onnxruntime as ort
@@ -28,9 +30,10 @@ def open_session(model: onnx.ModelProto, provider: str, exact_int8: bool = False
         with redirect_stdout(sys.stderr):  # it prints what it cannot load, which would spoil --json
             ort.preload_dlls()
         providers.insert(0, (_CUDA, {"use_tf32": "0"}))  # TF32's short mantissa would change verdicts
-    session = ort.InferenceSession(model.SerializeToString(), options, providers)
+    with tempfile.TemporaryDirectory() as folder:  # a session made from bytes keeps a whole copy of them
+        (path := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
+        session = ort.InferenceSession(path, options, providers)
     session.disable_fallback()
-    session._model_bytes = None  # a whole copy of the model, which only a fallback would read
     # A CUDA provider that cannot start is dropped with only a warning.
     if provider == "cuda" and not on_cuda(session):
         raise InputError(

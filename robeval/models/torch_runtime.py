@@ -15,10 +15,12 @@ from torch import Tensor
 from robeval.models.batches import best_batch, in_batches, same_scores
 from robeval.models.inputs import Hints, InputForm, form_of_declared
 from robeval.models.metadata.embedded import from_torchscript
+from robeval.models.onnx_runtime import OnnxRuntime
 from robeval.models.runtime import Network, NoTwinError, Runtime
 from robeval.models.tail.of_torch import Recording, Tapper, TorchTail, plain
 from robeval.models.tail.readout import Readout
 from robeval.models.tail.tail import Tail
+from robeval.models.torch_export import exported
 from robeval.models.torch_file import checked_source, example_input, load_module, module_hash
 from robeval.spec.errors import InputError, cause
 from robeval.spec.images import Shape
@@ -38,6 +40,7 @@ class TorchRuntime(Runtime):
         self.format = _FORMATS[kind]
         self.versions = {"torch": str(torch.__version__)}
         self.name = self.source.name
+        self._conversion: list[OnnxRuntime | str] = []  # or why it failed; the runtimes of side readouts share it
         if kind == "torchscript":
             self.description = from_torchscript(self.source.content)
         if kind != "module":
@@ -99,17 +102,36 @@ class TorchRuntime(Runtime):
         module = self.module if device.type == "cpu" else load_module(self.source, device)
         own = torch_networks(partial(self._logits, module), self.batch)
         # A cast to bytes, `detach` or int8 kernels stop torch's gradients, but not those of the same steps in ONNX.
-        exported = self._exported_networks(device)
+        of_export = self._exported_networks(device)
         trial = torch.tensor(self.form.trial_inputs(self.batch or 1))
         if not trial.is_floating_point():
-            yield from chain(own, exported)
+            yield from chain(own, of_export)
             return
         with torch.enable_grad():
             recording = Recording(partial(self._logits, self.module), trial.requires_grad_())
         if recording.loses_gradient():
-            yield from exported
+            yield from of_export
             raise NoTwinError("a part of it gives no gradient, as int8 layers, look-up tables and torch.no_grad() do")
-        yield from chain(exported, own) if recording.detaches() else chain(own, exported)
+        yield from chain(of_export, own) if recording.detaches() else chain(own, of_export)
+
+    def converted(self) -> OnnxRuntime:
+        """Once, whether or not it works: a second export would name the layers differently."""
+        if not self._conversion:
+            trial = self.form.trial_inputs(2)
+            try:
+                example = torch.tensor(self.form.trial_inputs(self.batch or 1))
+                model = exported(self.module, example, self.output_names, any_batch=not self.batch)
+                runtime = OnnxRuntime.standing_for(self, model, self.decision.threshold)
+                is_equal = same_scores(self.scores(trial), runtime.scores(trial))
+                self._conversion.append(runtime if is_equal else "the result gives other outputs")
+            except Exception as error:
+                self._conversion.append(cause(error))
+        if isinstance(result := self._conversion[0], str):
+            raise InputError(
+                f"This needs an ONNX graph, and {self.name} could not be converted ({result}). "
+                "Export the model to ONNX from its Python code."
+            )
+        return result
 
     def tail(self, head: str) -> Tail | None:
         with suppress(Exception):  # whatever a torch model raises
@@ -152,15 +174,12 @@ class TorchRuntime(Runtime):
     def _exported_networks(self, device: Any) -> Iterator[Network]:
         if copy := self._as_onnx():
             is_side = self.readout in self.side_readouts
-            yield from (copy.on_side_readout(self.side_readouts.index(self.readout)) if is_side else copy).networks(
-                device
-            )
+            copy = copy.on_side_readout(self.side_readouts.index(self.readout)) if is_side else copy
+            yield from copy.networks(device)
 
     def _as_onnx(self) -> Runtime | None:
-        from robeval.models.conversion import converted
-
         with suppress(InputError):
-            return converted(self, self.form)
+            return self.converted()
         return None
 
     def _logits(self, module: torch.nn.Module, inputs: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from robeval.gating.verdict import Verdict
 from robeval.runs import views
 from robeval.runs.files import write_atomically
-from robeval.runs.gate import Verdict
 from robeval.spec.text import printable
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$!#\n]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])")
@@ -58,7 +58,7 @@ def _write(root: Element, path: Path) -> None:
 
 def append_github_summary(verdict: Verdict) -> None:
     view = views.gate([row._asdict() for row in verdict.rows], verdict.confident)
-    lines = [f"### robeval: {_escaped(verdict.run.record['model']['name'])}", "", f"**{verdict.last_line}**", ""]
+    lines = [f"### robeval: {_escaped(verdict.run.info.model.name)}", "", f"**{verdict.last_line}**", ""]
     lines += ["| " + " | ".join(map(_escaped, cells)) + " |" for cells in (view.header, *view.rows)]
     lines.insert(5, "|" + "---|" * len(view.header))
     lines.append("")

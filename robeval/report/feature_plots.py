@@ -19,12 +19,13 @@ def feature_maps(runs: dict[str, Run]) -> Figure | None:
     columns = max(len(run.tables["layers"]) for run in runs.values())
     figure, handles = new_figure(4 * columns + 1.6, 3.5 * len(runs)), {}
     for row, (name, run) in enumerate(runs.items()):
-        features, labels = run.facts["features"], run.facts["images"]["label"]
+        features = run.facts["features"]
+        labels = features["label"][features["layer"] == features["layer"][0]]
         present, sizes = np.unique(labels, return_counts=True)
         for column, layer in enumerate(run.tables["layers"].itertuples()):
             axes = figure.add_subplot(len(runs), columns, row * columns + column + 1)
             for place, label in enumerate(np.sort(present[np.argsort(-sizes, stable=True)[:_CLASSES]])):
-                points = np.flatnonzero((features["layer"] == layer.layer) & (labels[features["image"]] == label))
+                points = np.flatnonzero((features["layer"] == layer.layer) & (features["label"] == label))
                 points = points[:: -(-len(labels) // _POINTS)]
                 style = {"color": COLOURS[place % 8], "marker": MARKERS[(place + place // 8) % 8], "linewidths": 0}
                 handles[shortened(run.classes[label], 18)] = axes.scatter(

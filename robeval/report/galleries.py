@@ -27,13 +27,13 @@ def gallery(run: Run, threat: Threat) -> Figure | None:
         clean, changed = (read_image(path, run.recipe.levels) for path in paths)
         change = changed - clean
         gain = 0.5 / max(float(np.abs(change).max()), 1e-9)
-        label, answer = run.outcomes.labels[found["image"][place]], found["adversarial_label"][place]
-        is_sparse = threat.norm == "pixels"
-        marked = np.argwhere(change.any(axis=2) & is_sparse)
+        label, answer = run.outcomes.labels[found["row"][place]], found["adversarial_label"][place]
+        marked = np.argwhere(change.any(axis=2) & threat.is_sparse)
         centre = width / 2 + _COLUMN * (column - (len(shown) - 1) / 2)
         _tile(axes, centre, 0, clean, shortened(run.classes[label], 16), marked[:0])
         _tile(axes, centre, 1, changed, f"→ {shortened([*run.classes, 'not a number'][answer], 14)}", marked, RED)
-        _tile(axes, centre, 2, 0.5 + gain * change, "difference" + f" × {gain:.0f}" * (not is_sparse), marked)
+        title = "difference" if threat.is_sparse else f"difference × {gain:.0f}"
+        _tile(axes, centre, 2, 0.5 + gain * change, title, marked)
     axes.set(xlim=(0, width), ylim=(height, 0))
     return figure
 
@@ -45,7 +45,7 @@ def _chosen(run: Run, threat: Threat) -> dict[int, list[Path]]:
         return {}
     found = run.facts["found"]
     places = places[np.argsort(-found["distance"][places], stable=True)]
-    firsts = places[np.sort(np.unique(run.outcomes.labels[found["image"][places]], return_index=True)[1])]
+    firsts = places[np.sort(np.unique(run.outcomes.labels[found["row"][places]], return_index=True)[1])]
     chosen: dict[int, list[Path]] = {}
     for place in [*firsts[:_EXAMPLES], *places[:_EXAMPLES]]:
         original, example = (run.picture(found[column][place]) for column in ("original", "example"))

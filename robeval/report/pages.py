@@ -11,7 +11,7 @@ from robeval.report import wording
 from robeval.runs import views
 from robeval.runs.commands import command_line
 from robeval.runs.files import write_atomically
-from robeval.runs.gate import VERDICT
+from robeval.runs.record import VERDICT
 from robeval.runs.run import Run
 from robeval.spec.text import printable
 
@@ -34,7 +34,7 @@ def write_run_page(run: Run, plots: list[str]) -> None:
         run=run,
         wording=wording,
         verdict=json.loads(verdict.read_text(encoding="utf-8")) if verdict.exists() else None,
-        command=command_line(run.record),
+        command=command_line(run.info),
         recipe=run.recipe.in_words(),
     )
 

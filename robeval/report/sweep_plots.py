@@ -20,7 +20,7 @@ def worst_paths(run: Run) -> Figure:
     figure = new_figure(9 if columns > 1 else 7, 3.1 * rows)
     grid = figure.add_gridspec(2 * rows, columns, height_ratios=[4, 0.8 if has_strips else 0.01] * rows)
     for place, pair in enumerate(worst):
-        path = {name: values[paths["pair"] == pair][0] for name, values in paths.items()}
+        path = {name: values[paths["pair"] == run.facts["pairs"]["pair"][pair]][0] for name, values in paths.items()}
         row, column = divmod(place, columns)
         axes = figure.add_subplot(grid[2 * row, column])
         _draw_curves(axes, path, run.classes)
@@ -49,7 +49,7 @@ def _draw_curves(axes: Axes, path: Table, classes: list[str]) -> None:
 
 def _title(run: Run, pair: int) -> str:
     facts = {name: values[pair] for name, values in run.facts["pairs"].items()}
-    first, second = (shortened(run.classes[run.outcomes.labels[facts[end]]], 18) for end in ("first", "second"))
+    first, second = (shortened(run.classes[facts[f"{end}_label"]], 18) for end in ("first", "second"))
     if len(run.classes) == 2:
         return f"{first} to {second}: {facts['label_changes']} label change{'s' * int(facts['label_changes'] != 1)}"
     return f"{first} to {second}: area {facts['interference_area']:.1f}"
@@ -59,8 +59,8 @@ def area_map(run: Run) -> Figure | None:
     """Mean area between each two classes; with many classes, between those with the most."""
     if len(run.classes) == 2 or len(run.facts["pairs"]["pair"]) == 1:
         return None
-    pairs, labels = run.facts["pairs"], run.facts["images"]["label"]
-    ends = labels[[pairs["first"], pairs["second"]]]
+    pairs = run.facts["pairs"]
+    ends = np.stack([pairs["first_label"], pairs["second_label"]])
     by_area = ends.T[np.argsort(-pairs["interference_area"], stable=True)].ravel()
     shown = np.sort(list(dict.fromkeys(by_area))[:_MAPPED_CLASSES])
     inside = np.isin(ends, shown).all(axis=0)

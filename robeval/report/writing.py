@@ -11,7 +11,7 @@ from robeval.report.pages import write_page, write_run_page
 from robeval.report.style import as_png, plotting
 from robeval.runs.comparison import Comparison
 from robeval.runs.files import write_atomically
-from robeval.runs.metrics import Metric
+from robeval.runs.metrics import RobustAccuracy
 from robeval.runs.run import Run
 
 _GALLERIES = 6
@@ -22,12 +22,12 @@ def write_run(run: Run) -> None:
     threats, figures = run.plan.threats, dict[str, Figure | None]()
     with plotting():
         if threats:
-            figures["accuracy"] = attack_plots.accuracy_against_budget(attack_plots.method_curves(run))
+            figures["accuracy"] = attack_plots.accuracy_against_budget(run.plan, attack_plots.method_curves(run))
         for threat in threats[:: max(1, -(-len(threats) // _GALLERIES))]:
             figures[f"examples-{threat.slug}"] = galleries.gallery(run, threat)
         if run.plan.sweeps:
             figures |= {"paths": sweep_plots.worst_paths(run), "area-map": sweep_plots.area_map(run)}
-        figures["features"] = feature_plots.feature_maps({run.record["model"]["name"]: run})
+        figures["features"] = feature_plots.feature_maps({run.info.model.name: run})
         plots = _write_plots(run.folder, figures, run)
     write_run_page(run, plots)
 
@@ -37,12 +37,12 @@ def write_comparison(compared: Comparison) -> None:
         write_run(run)
     _write_tables(compared.folder, compared.tables)
     reference = compared.runs[compared.reference]
-    threats = [*map(Metric, reference.plan.threats)]
+    threats = [*map(RobustAccuracy, reference.plan.threats)]
     with plotting():
         figures = {"features": feature_plots.feature_maps(compared.runs)}
         if threats:
-            curves = {name: (run, threats) for name, run in compared.runs.items()}
-            figures["accuracy"] = attack_plots.accuracy_against_budget(curves)
+            curves = {name: (outcomes, threats) for name, outcomes in compared.outcomes.items()}
+            figures["accuracy"] = attack_plots.accuracy_against_budget(reference.plan, curves)
         plots = _write_plots(compared.folder, figures, reference)
     write_page(compared.folder, "comparison.html", plots, compared=compared)
 
@@ -65,7 +65,9 @@ def _write_plots(folder: Path, figures: dict[str, Figure | None], run: Run) -> l
     """Returns the names of those that there are."""
     drawn = {name: figure for name, figure in figures.items() if figure is not None}
     for name, figure in drawn.items():
-        if run.record["demonstration"]:
+        if run.status == "incomplete":
+            figure.supxlabel("Partial result of a run that was cut off", fontsize=8, color="grey")
+        elif run.info.demonstration:
             figure.supxlabel("Demonstration on robeval's sample images", fontsize=8, color="grey")
         write_atomically(folder / "plots" / f"{name}.png", as_png(figure))
     return list(drawn)

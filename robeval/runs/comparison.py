@@ -1,15 +1,17 @@
 """Runs side by side on the same images. Every difference is from the first run."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robeval.runs.metrics import Metric
-from robeval.runs.records import COMPARISON, SCHEMA, read_record
+from robeval.runs.metrics import Metric, headline
+from robeval.runs.outcomes import Outcomes
+from robeval.runs.record import ComparisonRecord, read_record
 from robeval.runs.run import Run
 from robeval.runs.statistics import Estimate
+from robeval.spec import JSON_SCHEMA
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,10 +20,10 @@ if TYPE_CHECKING:
 class Comparison:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.record = read_record(self.folder, COMPARISON)
-        self.runs: dict[str, Run] = {name: Run(self.folder / part) for name, part in self.record["runs"].items()}
+        record = read_record(self.folder, ComparisonRecord)
+        self.runs: dict[str, Run] = {name: Run(self.folder / part) for name, part in record.runs.items()}
         self.reference, *self.others = self.runs
-        self.notes: list[str] = self.record["notes"]
+        self.notes = record.notes
 
     def __repr__(self) -> str:
         return f"Comparison({str(self.folder)!r})"
@@ -31,25 +33,48 @@ class Comparison:
         return next((run.status for run in self.runs.values() if run.status != "complete"), "complete")
 
     @cached_property
+    def outcomes(self) -> dict[str, Outcomes]:
+        """On what all the runs have reached."""
+        every = [run.outcomes for run in self.runs.values()]
+        return {name: reduce(Outcomes.shared_with, every, run.outcomes) for name, run in self.runs.items()}
+
+    @cached_property
+    def estimates(self) -> dict[str, dict[Metric, Estimate]]:
+        is_whole = all(run.info.covers_all for run in self.runs.values())
+        return {name: run.estimates if is_whole else headline(self.outcomes[name]) for name, run in self.runs.items()}
+
+    @property
+    def coverage_note(self) -> str | None:
+        """For a comparison that has stopped early."""
+        done, total = len(self.outcomes[self.reference].images), self.runs[self.reference].info.data.images
+        covered = f"{done:,} of {total:,} images"
+        carry_on = f"To carry on, run the same command with --out {self.folder}"
+        if any(run.status == "incomplete" for run in self.runs.values()):
+            return f"This is a partial result: the comparison was cut off after {covered}. {carry_on}"
+        if all(run.info.covers_all for run in self.runs.values()):
+            return None
+        return f"Time ran out, so the models are compared on a random sample: {covered}. {carry_on}"
+
+    @cached_property
     def shared(self) -> list[Metric]:
-        runs = list(self.runs.values())
-        return [metric for metric in runs[0].estimates if all(metric in run.estimates for run in runs)]
+        sides = list(self.estimates.values())
+        return [metric for metric in sides[0] if all(metric in side for side in sides)]
 
     @cached_property
     def changes(self) -> dict[tuple[str, Metric], Estimate]:
         """Without labels, each model has its own pairs, and their interference cannot be paired."""
-        before = self.runs[self.reference]
-        metrics = [metric for metric in self.shared if before.is_labelled or metric.sign > 0]
+        is_labelled = self.runs[self.reference].is_labelled
+        metrics = [metric for metric in self.shared if is_labelled or metric.unit != "pairs"]
         return {
             (name, metric): change
             for name in self.others
             for metric in metrics
-            if (change := self.runs[name].outcomes.change_from(before.outcomes, metric))
+            if (change := metric.change(self.outcomes[self.reference], self.outcomes[name]))
         }
 
     def moved(self, name: str, metric: Metric) -> tuple[np.ndarray, np.ndarray] | None:
         """The images newly broken, and those fixed."""
-        before, after = (self.runs[side].outcomes.flags(metric) for side in (self.reference, name))
+        before, after = (metric.flags(self.outcomes[side]) for side in (self.reference, name))
         if before is None or after is None:
             return None
         return np.flatnonzero(before & ~after), np.flatnonzero(after & ~before)
@@ -72,10 +97,12 @@ class Comparison:
     def tables(self) -> dict[str, "pd.DataFrame"]:
         import pandas as pd
 
-        metrics, images, ids = [], [], self.runs[self.reference].facts["images"]["id"]
+        reached = self.runs[self.reference].facts["images"]
+        ids = reached["id"][np.isin(reached["image"], self.outcomes[self.reference].images)]
+        metrics, images = [], []
         for metric in self.shared:
-            for name, run in self.runs.items():
-                metrics.append({"metric": str(metric), "model": name, **run.estimates[metric].to_json()})
+            for name, estimates in self.estimates.items():
+                metrics.append({"metric": str(metric), "model": name, **estimates[metric].to_json()})
                 if change := self.changes.get((name, metric)):
                     metrics[-1] |= {"change": change.value, "change_low": change.low, "change_high": change.high}
                     for kind, moved in zip(("newly broken", "fixed"), self.moved(name, metric) or (), strict=False):
@@ -95,9 +122,10 @@ class Comparison:
             counts = dict(zip(("newly_broken", "fixed"), map(len, self.moved(name, metric) or ()), strict=False))
             changes[name][str(metric)] = {"value": change.value, "low": change.low, "high": change.high, **counts}
         return {
-            "schema": SCHEMA,
+            "schema": JSON_SCHEMA,
             "status": self.status,
             "run": str(self.folder),
+            "images": len(self.outcomes[self.reference].images),
             "notes": self.notes,
             "models": {name: run.to_json() for name, run in self.runs.items()},
             "changes": changes,

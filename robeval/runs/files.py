@@ -53,6 +53,10 @@ def read_shard(path: Path) -> Shard:
     return dict(shard)
 
 
+def rows_of(table: Table, rows: np.ndarray) -> Table:
+    return {column: values[rows] for column, values in table.items()}
+
+
 def join_shards(shards: Iterable[Shard]) -> Shard:
     parts = defaultdict(list)
     for shard in shards:

@@ -1,64 +1,88 @@
-"""Metrics by name, from per-image outcomes."""
+"""Metrics by name: a statistic of the outcomes, on all images or on one class's. Every interval comes from here."""
 
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from robeval.runs import statistics
 from robeval.runs.class_means import class_mean
-from robeval.runs.files import Table
+from robeval.runs.outcomes import Outcomes
 from robeval.runs.statistics import Estimate
 from robeval.spec.errors import InputError, suggest
-from robeval.spec.methods import Method
-from robeval.spec.threats import NORMS, Threat
+from robeval.spec.methods import AUTO, Method
+from robeval.spec.plan import Attack
+from robeval.spec.threats import KINDS, Threat
 
-CLEAN = ("accuracy", "balanced_accuracy", "macro_f1")
-INTERFERENCE = ("interference_area", "interference_share")
 WORST = "worst"
 
 
 @dataclass(frozen=True)
-class Metric:
+class Metric(ABC):
     """`[METHOD/]NAME[@CLASS]`"""
 
-    base: str | Threat
-    method: Method | None = None
-    of_class: str | None = None
+    of_class: str | None = field(default=None, kw_only=True)
 
-    @classmethod
-    def parse(cls, text: str) -> "Metric":
+    sign: ClassVar[int] = 1  # −1 where less is better
+    unit: ClassVar[str] = "images"
+
+    @staticmethod
+    def parse(text: str) -> "Metric":
         name, at, of_class = (part.strip() for part in text.partition("@"))
-        name, suffix = name.lower(), of_class if at else None
-        if name in CLEAN + INTERFERENCE:
-            return cls(name, None, suffix)
-        if name.partition(":")[0] in NORMS:
-            return cls(Threat.parse(name), None, suffix)
+        name, named = name.lower(), {metric.name: metric for metric in (*CLEAN, *INTERFERENCE)}
         method, _, threat = name.partition("/")
-        if threat.partition(":")[0] in NORMS:
-            return cls(Threat.parse(threat), Method.parse(method), suffix)
-        known = [*CLEAN, *INTERFERENCE, *(f"{norm}:{name.partition(':')[2] or 'BUDGET'}" for norm in NORMS)]
-        raise InputError(f"There is no metric '{text}'.{suggest(name, known)} Metrics: {', '.join(known)}.")
+        metric: Metric
+        if name in named:
+            metric = named[name]
+        elif name.partition(":")[0] in KINDS:
+            metric = RobustAccuracy(Threat.parse(name))
+        elif threat.partition(":")[0] in KINDS:
+            metric = RobustAccuracy(Threat.parse(threat), Method.parse(method))
+        else:
+            known = [*named, *(f"{kind}:{name.partition(':')[2] or 'BUDGET'}" for kind in KINDS)]
+            raise InputError(f"There is no metric '{text}'.{suggest(name, known)} Metrics: {', '.join(known)}.")
+        return replace(metric, of_class=of_class if at else None)
 
     def __str__(self) -> str:
-        name = f"{self.method}/{self.base}" if self.method else str(self.base)
-        return name if self.of_class is None else f"{name}@{self.of_class}"
+        return self.name if self.of_class is None else f"{self.name}@{self.of_class}"
 
     @property
-    def overall(self) -> "Metric":
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    def overall(self) -> Self:
         return replace(self, of_class=None)
 
     @property
-    def sign(self) -> int:
-        """1 where more is better, else −1."""
-        return -1 if self.base in INTERFERENCE else 1
+    def attack(self) -> Attack | None:
+        """What must have run for a gate to rely on it."""
+        return None
+
+    @property
+    def names_method(self) -> bool:
+        return False
 
     @property
     def full_scale(self) -> int:
-        return 100 if self.base == "interference_area" else 1
+        return 1
+
+    def flags(self, outcomes: Outcomes, label: int | None = None) -> np.ndarray | None:
+        """Which images count, for a metric that is a share of images."""
+        return None
+
+    def estimate(self, outcomes: Outcomes, label: int | None = None) -> Estimate | None:
+        """None where there is nothing of that class."""
+        return self._estimate([outcomes], label) if self._chosen(outcomes, label).any() else None
+
+    def change(self, before: Outcomes, after: Outcomes, label: int | None = None) -> Estimate | None:
+        """Paired on the same images, which the two must hold."""
+        return self._estimate([before, after], label) if self._chosen(after, label).any() else None
 
     def show(self, value: float, signed: bool = False) -> str:
         sign = "+" if signed else ""
-        return f"{value:{sign}.2f}" if self.full_scale == 100 else f"{value:{sign}.1%}"
+        return f"{value:{sign}.1%}" if self.full_scale == 1 else f"{value:{sign}.2f}"
 
     def show_interval(self, estimate: Estimate, signed: bool = False) -> str:
         return f"{self.show(estimate.low, signed)} to {self.show(estimate.high, signed)}"
@@ -66,69 +90,104 @@ class Metric:
     def show_estimate(self, estimate: Estimate, signed: bool = False) -> str:
         return f"{self.show(estimate.value, signed)} ({self.show_interval(estimate, signed)})"
 
+    def _chosen(self, outcomes: Outcomes, label: int | None) -> np.ndarray:
+        return np.ones(len(outcomes.labels), bool) if label is None else outcomes.labels == label
+
+    def _estimate(self, sides: list[Outcomes], label: int | None) -> Estimate:
+        """Of one run, or the second less the first."""
+        chosen = self._chosen(sides[0], label)
+        flags = [np.asarray(self.flags(side, label))[chosen] for side in sides]
+        return statistics.proportion(*flags) if len(sides) == 1 else statistics.paired_proportions(*flags)
+
 
 @dataclass(frozen=True)
-class Outcomes:
-    """All that metrics need of a run. It holds no pixel and no file name."""
+class Accuracy(Metric):
+    name = "accuracy"
 
-    classes: list[str]
-    labels: np.ndarray
-    predictions: np.ndarray | None  # None where the labels are the model's own predictions
-    held: dict[Metric, np.ndarray]  # for each threat, and each method on it: classified correctly and not broken
-    pairs: Table | None  # first, second, interference_area, interference_share
+    def flags(self, outcomes: Outcomes, label: int | None = None) -> np.ndarray:
+        return outcomes.correct
+
+
+@dataclass(frozen=True)
+class ClassMean(Metric):
+    is_f1: bool
 
     @property
-    def available(self) -> list[Metric]:
-        clean = CLEAN if self.predictions is not None else ()
-        interference = INTERFERENCE if self.pairs is not None and len(self.classes) > 2 else ()
-        return [*map(Metric, clean + interference), *self.held]
+    def name(self) -> str:
+        return "macro_f1" if self.is_f1 else "balanced_accuracy"
 
-    def estimate(self, metric: Metric, of_class: int | None = None) -> Estimate | None:
-        """None where the class has no images."""
-        chosen = self._chosen(metric, of_class)
-        if not chosen.any():
-            return None
-        if (flags := self.flags(metric, of_class)) is not None:
-            return statistics.proportion(flags[chosen])
-        return _resampled([self], metric, of_class, chosen)
+    def flags(self, outcomes: Outcomes, label: int | None = None) -> np.ndarray | None:
+        """One class's balanced accuracy is its recall."""
+        return None if self.is_f1 or label is None else outcomes.correct
 
-    def change_from(self, before: "Outcomes", metric: Metric, of_class: int | None = None) -> Estimate | None:
-        """Paired on the same images."""
-        chosen = self._chosen(metric, of_class)
-        if not chosen.any():
-            return None
-        old_flags, flags = before.flags(metric, of_class), self.flags(metric, of_class)
-        if flags is not None and old_flags is not None:
-            return statistics.paired_proportions(old_flags[chosen], flags[chosen])
-        return _resampled([before, self], metric, of_class, chosen)
-
-    def flags(self, metric: Metric, of_class: int | None = None) -> np.ndarray | None:
-        """Which images count, for a metric that is a share of images."""
-        if isinstance(metric.base, Threat):
-            return self.held[metric.overall]
-        is_share = metric.base == "accuracy" or (metric.base == "balanced_accuracy" and of_class is not None)
-        return self.labels == self.predictions if is_share else None
-
-    def _chosen(self, metric: Metric, of_class: int | None) -> np.ndarray:
-        """Of the images, or of the pairs."""
-        pairs = self.pairs if metric.base in INTERFERENCE else None
-        labels = self.labels[None] if pairs is None else self.labels[[pairs["first"], pairs["second"]]]
-        return np.ones(labels.shape[1], bool) if of_class is None else (labels == of_class).any(axis=0)
-
-    def class_counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each class: the images that it got right, that it has, and that it was predicted for."""
-        assert self.predictions is not None
-        right, decided = self.labels[self.predictions == self.labels], self.predictions[self.predictions >= 0]
-        count = len(self.classes)
-        return np.bincount(right, None, count), np.bincount(self.labels, None, count), np.bincount(decided, None, count)
+    def _estimate(self, sides: list[Outcomes], label: int | None) -> Estimate:
+        if self.flags(sides[0], label) is not None:
+            return super()._estimate(sides, label)
+        return class_mean(sides[0].labels, [np.asarray(side.predictions) for side in sides], self.is_f1, label)
 
 
-def _resampled(sides: list[Outcomes], metric: Metric, of_class: int | None, chosen: np.ndarray) -> Estimate:
-    """Of one run, or the second less the first."""
-    if metric.base not in INTERFERENCE:
-        predictions = [side.predictions for side in sides if side.predictions is not None]
-        return class_mean(sides[0].labels, predictions, metric.base == "macro_f1", of_class)
-    pairs = [{column: values[chosen] for column, values in (side.pairs or {}).items()} for side in sides]
-    *before, values = (table[str(metric.base)] for table in pairs)
-    extremes = -metric.full_scale * len(before), metric.full_scale
-    return statistics.mean_over_pairs(values - sum(before), pairs[0]["first"], pairs[0]["second"], extremes)
+@dataclass(frozen=True)
+class RobustAccuracy(Metric):
+    threat: Threat
+    method: Method | None = None  # None is the worst case of all
+
+    @property
+    def name(self) -> str:
+        return f"{self.method}/{self.threat}" if self.method else str(self.threat)
+
+    @property
+    def attack(self) -> Attack:
+        return Attack(self.method or AUTO, self.threat)
+
+    @property
+    def names_method(self) -> bool:
+        return self.method is not None
+
+    def flags(self, outcomes: Outcomes, label: int | None = None) -> np.ndarray:
+        return outcomes.held(self.threat, self.method)
+
+
+@dataclass(frozen=True)
+class Interference(Metric):
+    is_area: bool
+
+    sign, unit = -1, "pairs"
+
+    @property
+    def name(self) -> str:
+        return "interference_area" if self.is_area else "interference_share"
+
+    @property
+    def full_scale(self) -> int:
+        return 100 if self.is_area else 1
+
+    def _chosen(self, outcomes: Outcomes, label: int | None) -> np.ndarray:
+        assert outcomes.pairs
+        ends = np.stack([outcomes.pairs["first_label"], outcomes.pairs["second_label"]])
+        return np.ones(ends.shape[1], bool) if label is None else (ends == label).any(axis=0)
+
+    def _estimate(self, sides: list[Outcomes], label: int | None) -> Estimate:
+        chosen, tables = self._chosen(sides[0], label), [side.pairs or {} for side in sides]
+        *before, values = (table[self.name][chosen] for table in tables)
+        first, second = (tables[0][end][chosen] for end in ("first", "second"))
+        extremes = -self.full_scale * len(before), self.full_scale
+        return statistics.mean_over_pairs(values - sum(before), first, second, extremes)
+
+
+ACCURACY, AREA = Accuracy(), Interference(is_area=True)
+CLEAN = (ACCURACY, ClassMean(is_f1=False), ClassMean(is_f1=True))
+INTERFERENCE = (AREA, Interference(is_area=False))
+
+
+def available(outcomes: Outcomes) -> list[Metric]:
+    """With each threat's worst case over the methods, and then each method's own figure."""
+    clean = CLEAN if outcomes.predictions is not None else ()
+    interference = INTERFERENCE if outcomes.pairs is not None and len(outcomes.classes) > 2 else ()
+    worst_cases = dict.fromkeys(RobustAccuracy(threat) for _, threat in outcomes.attacks)
+    by_method = [RobustAccuracy(threat, method) for method, threat in outcomes.attacks]
+    return [*clean, *interference, *worst_cases, *by_method]
+
+
+def headline(outcomes: Outcomes) -> dict[Metric, Estimate]:
+    measured = {metric: metric.estimate(outcomes) for metric in available(outcomes) if not metric.names_method}
+    return {metric: estimate for metric, estimate in measured.items() if estimate}

@@ -9,4 +9,4 @@ _DRAWN = 4
 
 def worst_pairs(pairs: Table) -> np.ndarray:
     """Their places in the table, the worst first."""
-    return np.lexsort((-pairs["label_changes"], -pairs["interference_area"]))[:_DRAWN]
+    return np.lexsort((pairs["pair"], -pairs["label_changes"], -pairs["interference_area"]))[:_DRAWN]

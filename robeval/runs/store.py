@@ -13,14 +13,14 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from robeval.runs.files import PARTIAL, Shard, read_shard, write_atomically, write_image, write_json, write_shard
-from robeval.runs.records import RECORD, read_record
+from robeval.runs.record import RECORD, Record, Stored, file_name, read_record
 from robeval.spec.errors import InputError
 
 DEFAULT_PARENT = Path("robeval-runs")
 _HOUSEKEEPING = {".lock", ".gitignore", ".DS_Store"}
 
 
-def earlier_record(folder: Path | None, name: str = RECORD) -> dict[str, Any] | None:
+def earlier_record(folder: Path | None, kind: type[Stored]) -> Stored | None:
     """What `--out` already holds. Anything but a run or an empty folder is refused."""
     if folder is None or not folder.exists():
         return None
@@ -28,9 +28,9 @@ def earlier_record(folder: Path | None, name: str = RECORD) -> dict[str, Any] | 
         raise InputError(f"--out {folder} is a file. Give a new or an empty folder.")
     if all(entry.name in _HOUSEKEEPING or entry.suffix == PARTIAL for entry in folder.iterdir()):
         return None
-    if not (folder / name).exists():
+    if not (folder / (name := file_name(kind))).exists():
         raise InputError(f"--out {folder} holds other files and no {name}. Give a new or an empty folder.")
-    return read_record(folder, name)
+    return read_record(folder, kind)
 
 
 def slug(text: str) -> str:
@@ -68,13 +68,13 @@ def _new_folder(label: str) -> Path:
 
 
 class Store:
-    def __init__(self, folder: Path, record: dict[str, Any], pictures: Path | None) -> None:
+    def __init__(self, folder: Path, record: Record, pictures: Path | None) -> None:
         """Pictures go under `pictures`: the run folder, a place that outlives no command, or nowhere."""
         self.folder, self.record, self.pictures = folder, record, pictures
 
     def update(self, **changes: Any) -> None:
-        self.record |= changes
-        write_json(self.folder / RECORD, self.record)
+        self.record = self.record.changed(**changes)
+        write_json(self.folder / RECORD, self.record.to_json())
 
     def load(self, name: str) -> Shard | None:
         path = self.folder / "shards" / f"{name}.npz"
@@ -83,10 +83,19 @@ class Store:
         except (FileNotFoundError, ValueError, EOFError, BadZipFile):
             return None  # it is worked out again
 
-    def save(self, name: str, shard: Shard) -> None:
+    def save(self, name: str, shard: Shard) -> Shard:
+        """The examples that were found, and their originals, go to files of their own. Gives the shard as stored."""
+        if found := shard.get("found"):
+            stems: dict[str, Any] = {
+                "original": [f"originals/{image}" for image in found["image"]],
+                "example": found["stem"],
+            }
+            paths = {column: np.array([*map(self.save_picture, stems[column], found[column])]) for column in stems}
+            shard = shard | {"found": {column: values for column, values in found.items() if column != "stem"} | paths}
         write_shard(self.folder / "shards" / f"{name}.npz", shard)
+        return shard
 
     def save_picture(self, stem: str, pixels: np.ndarray) -> str:
         if not self.pictures:
             return ""
-        return write_image(self.pictures, stem, pixels, self.record["preprocessing"]["levels"])
+        return write_image(self.pictures, stem, pixels, self.record.preprocessing.recipe.levels)

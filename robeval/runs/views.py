@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from robeval.runs.comparison import Comparison
-from robeval.runs.metrics import INTERFERENCE, Metric
+from robeval.runs.metrics import ACCURACY, INTERFERENCE, Metric
 from robeval.runs.run import Run
 from robeval.runs.statistics import Estimate
 from robeval.spec.text import shortened
@@ -25,20 +25,23 @@ def percent(share: float) -> str:
 
 
 def _titled(run: Run, title: str) -> str:
-    return f"{title} (demonstration)" if run.record["demonstration"] else title
+    if run.status == "incomplete":
+        return f"{title} (partial)"
+    return f"{title} (demonstration)" if run.info.demonstration else title
 
 
 def summary(run: Run) -> View:
     rows = []
     for metric, estimate in run.estimates.items():
-        unit = "pairs" if metric.base in INTERFERENCE else "images"
-        count = f"{estimate.total:,} {unit}" if estimate.hits is None else f"{estimate.hits:,} of {estimate.total:,}"
+        count = f"{estimate.total:,} {metric.unit}"
+        if estimate.hits is not None:
+            count = f"{estimate.hits:,} of {estimate.total:,}"
         rows.append([str(metric), metric.show(estimate.value), count, metric.show_interval(estimate)])
     if run.plan.sweeps:
         pairs = run.tables["pairs"]
         count = f"{len(pairs):,} pairs"
         if len(run.classes) == 2:
-            rows += [[name, "not applicable", "two classes", ""] for name in INTERFERENCE]
+            rows += [[metric.name, "not applicable", "two classes", ""] for metric in INTERFERENCE]
         else:
             rows.append(["area of all other classes", f"{pairs.other_area.mean():.2f}", count, ""])
             rows.append(["pairs with interference", percent((pairs.interference_share > 0).mean()), count, ""])
@@ -51,7 +54,7 @@ def methods(run: Run) -> View:
         [
             row.threat,
             row.method,
-            Metric("accuracy").show_estimate(Estimate(row.robust_accuracy, row.low, row.high, row.total)),
+            ACCURACY.show_estimate(Estimate(row.robust_accuracy, row.low, row.high, row.total)),
             f"{row.broken:,}",
             f"{row.broken_as_png:,}",
             percent(row.success_rate),
@@ -64,7 +67,7 @@ def methods(run: Run) -> View:
 
 def classes(run: Run, most: int, most_threats: int = 8) -> View:
     threats = [str(threat) for threat in run.plan.threats]
-    clean = ["sensitivity", "specificity"] * run.is_labelled
+    clean = ["sensitivity", "specificity"] if run.is_labelled else []
     table = run.tables["classes"]
     weakest = table.loc[table[threats + clean[:1]].mean(axis=1).sort_values(kind="stable").index[:most]]
     columns = clean + threats[:most_threats]
@@ -95,7 +98,7 @@ def intruders(run: Run, most: int) -> View:
 
 def features(run: Run, most: int) -> list[View]:
     views = []
-    for layer in run.tables["layers"].itertuples():
+    for layer in run.tables["layers"].itertuples() if "layers" in run.tables else ():
         by_class, closest = run.tables["layer_classes"], run.tables["closest_classes"]
         by_class, closest = by_class[by_class.layer == layer.layer], closest[closest.layer == layer.layer]
         rows = [["all classes", f"{layer.images:,}", f"{layer.conformity:.3f}"]]
@@ -119,12 +122,12 @@ def gate(rows: list[dict[str, Any]], confident: bool) -> View:
     return View(title, ["result", "threshold", "required", "measured (95% interval)"], cells, 4)
 
 
-def baseline(run: Run, stored: dict[str, Any]) -> View:
+def baseline(stored: dict[str, Any]) -> View:
     rows = []
     for name, entry in stored["metrics"].items():
         metric, change = Metric.parse(name), entry["change"]
         estimate = Estimate(change["value"], change["low"], change["high"], change["total"])
-        now = run.estimates[metric].value
+        now = entry["value"] + estimate.value
         rows.append([name, metric.show(entry["value"]), metric.show(now), metric.show_estimate(estimate, signed=True)])
     title = f"Against the baseline, {shortened(stored['model']['name'], 40)}"
     return View(title, ["metric", "baseline", "now", "change (95% interval)"], rows)
@@ -132,7 +135,7 @@ def baseline(run: Run, stored: dict[str, Any]) -> View:
 
 def comparison(compared: Comparison) -> list[View]:
     reference = compared.runs[compared.reference]
-    rows = [[str(m), *(m.show(run.estimates[m].value) for run in compared.runs.values())] for m in compared.shared]
+    rows = [[str(m), *(m.show(side[m].value) for side in compared.estimates.values())] for m in compared.shared]
     names = [shortened(name, max(14, 56 // len(compared.runs))) for name in compared.runs]  # within 80 columns
     views = [View(_titled(reference, "Side by side"), ["metric", *names], rows)]
     for name in compared.others:

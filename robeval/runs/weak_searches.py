@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from robeval.runs.files import Table
-from robeval.runs.run import Run
+from robeval.runs.results import Results
 from robeval.spec.checks import Check
 from robeval.spec.methods import Method
 from robeval.spec.threats import Threat
@@ -18,16 +18,16 @@ def often(kind: str, searched: Table) -> np.ndarray:
     return 3 * searched[kind] > searched["gradients"]
 
 
-def weak_searches(run: Run, among: Collection[Threat]) -> list[Check]:
+def weak_searches(run: Results, among: Collection[Threat]) -> list[Check]:
     """One check, if any of these threats has such survivors."""
     if (searched := run.facts.get("searched")) is None:
         return []
-    attacks = [(method, threat) for method, threat in run.plan.attacks if method.kind.uses_gradients]
+    attacks = [(method, threat) for method, threat in run.plan.attacks if method.uses_gradients]
     counts = {attack: _weak_survivors(run, searched, *attack) for attack in attacks if attack[1] in among}
     if not (weak := [attack for attack, count in counts.items() if count]):
         return []
-    (method, threat), twin = weak[0], run.record["twin"]
-    why = "they were zero or not finite" if twin["available"] else twin["reason"]
+    (method, threat), twin = weak[0], run.info.twin
+    why = twin.reason if twin and not twin.available else "they were zero or not finite"
     others = f" The same holds at {', '.join(str(other) for _, other in weak[1:])}." if weak[1:] else ""
     cause = (
         f"At {threat}, {counts[weak[0]]:,} images survive a search that had no useful gradients: {why}. "
@@ -41,11 +41,11 @@ def weak_searches(run: Run, among: Collection[Threat]) -> list[Check]:
     return [Check(WEAK_SEARCH, cause, remedy, "serious")]
 
 
-def _weak_survivors(run: Run, searched: Table, method: Method, threat: Threat) -> int:
-    survives = run.findings(threat)[searched["image"]] < 0
-    own = (searched["method"] == str(method)) & (searched["threat"] == str(threat)) & survives
+def _weak_survivors(run: Results, searched: Table, method: Method, threat: Threat) -> int:
+    survives = run.findings(threat)[searched["row"]] < 0
+    own = run.searched_by(method, threat) & survives
     blind = np.unique(searched["image"][own & (often("flat", searched) | (searched["gradients"] == 0))])
-    if threat.norm != "pixels":
+    if not threat.is_sparse:
         return len(blind)
     # A pixel search does well on the scores alone. But to combine several pixels, it needs scores that move.
     stuck = np.setdiff1d(blind, searched["image"][own & (searched["closed"] > 0)])

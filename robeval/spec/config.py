@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from robeval.spec.errors import InputError
-from robeval.spec.settings import Settings, given
-from robeval.spec.threats import NORMS
+from robeval.spec.settings import SHORT_FORMS, Settings, given
 
 DEFAULT_FILE = Path("robeval.toml")
 _NORMALISATION = ("preprocess", "scale", "mean", "std", "bgr")
@@ -36,16 +35,16 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
     if _differs(flags.get("data"), stored.get("data")):
         stored = _without(stored, ("labels", "label_column", "split"))
     # A recipe and a set of threats are each one statement, so flags replace them whole.
-    for group in (_NORMALISATION, NORMS, ("bits", "window")):
+    for group in (_NORMALISATION, ("threat", *SHORT_FORMS), ("bits", "window")):
         if any(key in flags for key in group):
             stored = _without(stored, group)
     tables = {key: getattr(Settings.checked(stored), key) | getattr(from_flags, key) for key in _TABLES}
     return Settings.checked(stored | flags | tables)
 
 
-def images_setting(options: dict[str, Any]) -> bool | None:
-    """Whether outputs may hold pixels and file names, which does not depend on the model."""
-    return load_settings(options.get("config"), images=options.get("images")).images
+def of_any_model(options: dict[str, Any]) -> Settings:
+    """For `images` and `time`, which are needed before the models are known."""
+    return load_settings(options.get("config"), images=options.get("images"), time=options.get("time"))
 
 
 def gate_paths(options: dict[str, Any]) -> dict[str, Path]:

@@ -1,17 +1,21 @@
 """What a run measures: every setting that affects its results, but for the model and the data."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from robeval.spec.classes import class_index
 from robeval.spec.errors import InputError
 from robeval.spec.methods import Method
 from robeval.spec.settings import Settings
+from robeval.spec.task import Targeted, Task
 from robeval.spec.threats import Threat
 
-DEFAULT_SUITE = [Threat.parse(name) for name in ("pixels:1", "pixels:5", "linf:2/255", "linf:8/255", "l2:0.5")]
+DEFAULT_SUITE = Threat.parse_list("pixels:1,5, linf:2/255,8/255, l2:0.5")
 
-Attack = tuple[Method, Threat]
+
+class Attack(NamedTuple):
+    method: Method
+    threat: Threat
 
 
 @dataclass(frozen=True)
@@ -51,14 +55,21 @@ class Plan:
         return list(dict.fromkeys(threat for _, threat in self.attacks))
 
     @property
+    def kinds(self) -> list[type[Threat]]:
+        return list(dict.fromkeys(map(type, self.threats)))
+
+    @property
     def methods(self) -> list[Method]:
         return list(dict.fromkeys(method for method, _ in self.attacks))
 
-    def budgets_of(self, method: Method, norm: str) -> list[Threat]:
-        return sorted(threat for other, threat in self.attacks if other == method and threat.norm == norm)
+    def methods_on(self, threat: Threat) -> list[Method]:
+        return [method for method, other in self.attacks if other == threat]
 
-    def target_among(self, classes: list[str]) -> int | None:
-        return None if self.target is None else class_index(self.target, classes)
+    def budgets_of(self, method: Method, kind: type[Threat]) -> list[Threat]:
+        return sorted(threat for other, threat in self.attacks if other == method and type(threat) is kind)
+
+    def task(self, classes: list[str]) -> Task:
+        return Task() if self.target is None else Targeted(class_index(self.target, classes))
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
@@ -69,26 +80,12 @@ class Plan:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Plan":
-        parsed: dict[str, Any] = {
-            "attacks": tuple((Method.parse(method), Threat.parse(threat)) for method, threat in stored["attacks"]),
-            "sweeps": stored["sweeps"] and Sweeps(**stored["sweeps"]),
-            "layers": None if stored["layers"] is None else tuple(stored["layers"]),
-        }
-        return cls(**stored | parsed)
-
-
-@dataclass(frozen=True)
-class Search:
-    """One pass of one attack of a plan."""
-
-    method: Method
-    threat: Threat
-    budgets: list[Threat]  # all of the method's in this norm: an example may need a larger one to survive as a PNG
-    target: int | None
-    seed: int
-    level: int = 0
-    black_box: bool = False  # even where the model has gradients
-    side: int | None = None  # the side readout to search on, in place of the logits
+        values = {key: stored[key] for key in vars(cls())}
+        attacks = (Attack(Method.parse(method), Threat.parse(threat)) for method, threat in values["attacks"])
+        values["attacks"] = tuple(attacks)
+        values["sweeps"] = values["sweeps"] and Sweeps(**values["sweeps"])
+        values["layers"] = None if values["layers"] is None else tuple(values["layers"])
+        return cls(**values)
 
 
 def attacks_of(settings: Settings, fallback: list[Threat]) -> tuple[Attack, ...]:
@@ -96,16 +93,12 @@ def attacks_of(settings: Settings, fallback: list[Threat]) -> tuple[Attack, ...]
     methods = settings.methods
     threats = settings.threats or [threat for threat in fallback if any(m.applies_to(threat) for m in methods)]
     if not threats:
-        raise InputError("Give a budget to attack with, such as --pixels 5, --linf 2/255 or --l2 0.5.")
-    attacks = tuple((method, threat) for threat in threats for method in methods if method.applies_to(threat))
+        raise InputError("Give a budget to attack with, such as --threat pixels:5 or --threat linf:2/255.")
     for method in methods:
         if not any(method.applies_to(threat) for threat in threats):
-            raise InputError(f"{method.name} suits none of the budgets given: it needs {_needs(method)}.")
+            suitable = " or ".join(map(str, method.example_threats))
+            raise InputError(f"{method.name} suits none of the budgets given: it needs one like {suitable}.")
     for threat in threats:
         if not any(method.applies_to(threat) for method in methods):
             raise InputError(f"None of the methods given attacks {threat}. Add --method auto, or drop that budget.")
-    return attacks
-
-
-def _needs(method: Method) -> str:
-    return "--pixels 1" if method.kind.largest_budget == 1 else " or ".join(f"--{norm}" for norm in method.kind.norms)
+    return tuple(Attack(method, threat) for threat in threats for method in methods if method.applies_to(threat))

@@ -1,6 +1,6 @@
 """Preprocessing recipes: how a file becomes pixels at the model's size, and those the model's input."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from robeval.spec.errors import InputError, suggest
@@ -68,7 +68,7 @@ class Recipe:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Recipe":
-        keys = ["scale", "mean", "std", "bgr", "resize", *(field.name for field in fields(cls) if field.name in stored)]
+        keys = ["scale", "mean", "std", "bgr", "resize", *(known.name for known in fields(cls) if known.name in stored)]
         values: dict[str, Any] = {
             key: tuple(stored[key]) if isinstance(stored[key], list) else stored[key] for key in keys
         }
@@ -102,6 +102,20 @@ class Recipe:
     def in_words(self) -> str:
         depth = "" if self.levels == 255 else f" ({self.levels + 1:,} levels)"
         return self.flags() + depth
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    recipe: Recipe
+    origin: str  # stated, metadata, inferred (from labels), guessed (without them) or assumed
+    near_ties: list[Recipe] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.recipe.to_json(), "origin": self.origin, "near_ties": [tie.to_json() for tie in self.near_ties]}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Preprocessing":
+        return cls(Recipe.from_json(stored), stored["origin"], [Recipe.from_json(tie) for tie in stored["near_ties"]])
 
 
 # Commonest first: when recipes tie, the earlier one is taken.

@@ -16,10 +16,13 @@ from pydantic import (
 )
 
 from robeval.spec import limits
+from robeval.spec.durations import in_seconds
 from robeval.spec.errors import InputError, suggest
 from robeval.spec.methods import Method
 from robeval.spec.recipes import CROPS, FILTERS, Reading
-from robeval.spec.threats import NORMS, Threat
+from robeval.spec.threats import KINDS, Threat
+
+SHORT_FORMS = ("pixels", "linf", "l2")  # the kinds of threat that have a setting of their own
 
 
 def _listed(value: Any) -> Any:
@@ -70,7 +73,7 @@ def _word(value: Any) -> str:
 Word = BeforeValidator(_word)
 Side = Annotated[int, Field(ge=1, le=limits.MODEL_SIDE)]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
-Budgets = Annotated[list[str], BeforeValidator(_budgets), Field(max_length=limits.BUDGETS_PER_NORM)]
+Budgets = Annotated[list[str], BeforeValidator(_budgets)]
 Bounds = Annotated[dict[str, str], BeforeValidator(_assignments)]
 Hardware = Annotated[Literal["auto", "cpu", "cuda"], Word]
 
@@ -136,6 +139,7 @@ class Settings(Checked):
     steps: Annotated[int, Field(ge=2, le=limits.STEPS)] = 100
     pair: tuple[Path, Path] | None = None
 
+    threat: Annotated[list[str], BeforeValidator(_many)] = []
     pixels: Budgets = []
     linf: Budgets = []
     l2: Budgets = []
@@ -151,6 +155,7 @@ class Settings(Checked):
     baseline: Path | None = None
     junit: Path | None = None
 
+    time: Annotated[Positive, BeforeValidator(in_seconds)] | None = None
     out: Path | None = None
     images: bool | None = None
     device: Hardware = "auto"
@@ -166,9 +171,13 @@ class Settings(Checked):
 
     @property
     def threats(self) -> list[Threat]:
-        """Without repeats, smallest budget first within each norm."""
-        parsed = {norm: [Threat.parse(f"{norm}:{budget}") for budget in getattr(self, norm)] for norm in NORMS}
-        return [threat for norm in NORMS for threat in sorted(set(parsed[norm]))]
+        """In order, and without repeats."""
+        short = [f"{kind}:{budget}" for kind in SHORT_FORMS for budget in getattr(self, kind)]
+        threats = {*map(Threat.parse, short), *(threat for text in self.threat for threat in Threat.parse_list(text))}
+        for kind in KINDS:
+            count = sum(threat.kind == kind for threat in threats)
+            limits.require_within(count, limits.BUDGETS_PER_KIND, f"The number of {kind} budgets")
+        return sorted(threats)
 
     @property
     def methods(self) -> list[Method]:
@@ -179,7 +188,7 @@ class Settings(Checked):
         return Reading(self.exif is not False, self.frame, self.bits, self.window)
 
     def with_threats(self, threats: list[Threat]) -> Self:
-        return self.model_copy(update={norm: [t.spelling for t in threats if t.norm == norm] for norm in NORMS})
+        return self.model_copy(update={"threat": [*map(str, threats)], **{kind: [] for kind in SHORT_FORMS}})
 
 
 def _shares(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robeval.engine.preparation import prepare
+from robeval.setup.preparation import prepare
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Settings
 

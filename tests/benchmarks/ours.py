@@ -2,21 +2,16 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-import numpy as np
-
-from robeval.engine.crew import LocalCrew
-from robeval.engine.shards import Shards, sharding
-from robeval.engine.stages import run_stages
-from robeval.engine.worker import Worker
-from robeval.runs.files import join_shards
-from robeval.runs.store import Store
+from robeval.engine.execution import Measurement, execute
 from robeval.spec.methods import Method
-from robeval.spec.plan import Plan, Sweeps
+from robeval.spec.plan import Attack, Plan, Sweeps
 from robeval.spec.progress import Progress
+from robeval.spec.settings import Settings
 
 _LEAST_SECONDS = 5
 
@@ -35,33 +30,28 @@ def repeated(measure):
     return results[0]._replace(seconds=fmean(result.seconds for result in results))
 
 
-def _timed(subject, worker, plan):
+def _timed(subject, plan, device="cpu"):
     with tempfile.TemporaryDirectory() as folder:
+        settings = Settings(out=Path(folder), device=device)
+        measurement = Measurement.of("evaluate", settings, replace(plan, images=False), subject)
         started = time.perf_counter()
-        if plan.attacks:
-            worker.describe_twin()
-        crew = LocalCrew(worker)
-        store = Store(Path(folder), {"passes": [], **sharding(subject.classifier.shape, worker.uses_gpu, crew)}, None)
-        run_stages(subject, plan, shards := Shards(store, crew, Progress()))
+        [run] = execute([measurement], Progress())
         seconds = time.perf_counter() - started
-        return join_shards(map(store.load, shards.names)), seconds
+        run.require_complete()
+        return run, seconds
 
 
 def attack(subject, method, threat, device="cpu"):
-    """The time includes building the twin, judging, the search for 8-bit examples, and writing the shards."""
-    return repeated(lambda: _attack(subject, method, threat, device))
+    """The time includes building the twin, judging, the search for 8-bit examples, the shards and the checks."""
 
+    def measure():
+        run, seconds = _timed(subject, Plan((Attack(Method.parse(method), threat),)), device)
+        queries = run.facts["searched"]["queries"].sum() + run.facts["searched"]["gradients"].sum()
+        return Result(int(run.outcomes.held(threat).sum()), int(queries), seconds)
 
-def _attack(subject, method, threat, device):
-    worker = Worker(subject.classifier, subject.trial_pixels(), device)
-    facts, seconds = _timed(subject, worker, Plan(((Method.parse(method), threat),)))
-    correct = np.sum(facts["images"]["label"] == facts["images"]["prediction"])
-    broken = len(np.unique(facts["found"]["image"])) if "found" in facts else 0
-    queries = facts["searched"]["queries"].sum() + facts["searched"]["gradients"].sum()
-    return Result(int(correct - broken), int(queries), seconds)
+    return repeated(measure)
 
 
 def sweep(subject, pairs):
-    worker = Worker(subject.classifier, subject.trial_pixels())
-    facts, seconds = _timed(subject, worker, Plan(sweeps=Sweeps(pairs, None, 100)))
-    return facts["pairs"], seconds
+    run, seconds = _timed(subject, Plan(sweeps=Sweeps(pairs, None, 100)))
+    return run.facts["pairs"], seconds

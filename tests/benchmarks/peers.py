@@ -60,7 +60,7 @@ def autoattack(model, pixels, labels, threat, batch):
     from pyautoattack import AutoAttack
 
     logging.getLogger("auto-attack").setLevel(logging.ERROR)
-    attack = AutoAttack(model, norm=threat.norm.capitalize(), eps=threat.budget, seed=0, device=pixels.device)
+    attack = AutoAttack(model, norm=threat.kind.capitalize(), eps=threat.budget, seed=0, device=pixels.device)
     attack.apgd_targeted.n_target_classes = attack.fab.n_target_classes = min(9, model.classes - 1)
     return attack.run_standard_evaluation(pixels, labels, batch_size=batch)[0]
 

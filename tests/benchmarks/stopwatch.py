@@ -21,9 +21,9 @@ PHASES = {
     "robeval.models.twin.graph": {"Graph.__call__": "model"},
     "robeval.models.torch_runtime": {"_call": "model"},
     "robeval.models.onnx_file": {"read_onnx": "loading"},
-    "robeval.engine.searcher": {"Searcher.__init__": "loading"},
+    "robeval.search.model": {"SearchModel.__init__": "loading"},
     "robeval.data.dataset": {"Dataset.pixels": "loading", "Dataset.sha256": "loading"},
-    "robeval.runs.store": {"Store.save": "writing", "Store.save_picture": "writing", "Store.update": "writing"},
+    "robeval.runs.store": {"Store.save": "writing", "Store.update": "writing"},
     "robeval.report.writing": {"write_run": "writing", "write_comparison": "writing"},
 }
 seconds, stack = Counter(), []

@@ -13,10 +13,10 @@ from scipy import stats
 from torch import nn
 
 from robeval.defences.hardening import harden_model, snapshot_path
-from robeval.engine.execution import execute
-from robeval.engine.preparation import prepare
+from robeval.engine.execution import Measurement, execute
 from robeval.report.style import COLOURS, MARKERS, as_png, new_figure, plotting
 from robeval.runs.run import Run
+from robeval.setup.preparation import prepare
 from robeval.spec.plan import Plan, Sweeps, attacks_of
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Hardening, Settings
@@ -74,7 +74,7 @@ class Study:
         contents = [attacks_of(settings, [])] if attacks else [(), Sweeps.of(settings), ()]
         plan = Plan.of(settings, *contents)
         settings.limit = 100 if attacks else None
-        return execute("study", settings, plan, prepare(settings, Progress()), Progress())
+        return execute([Measurement.of("study", settings, plan, prepare(settings, Progress()))], Progress())[0]
 
     def states(self, name, defence, state):
         """A run for each seed that reached this training accuracy."""

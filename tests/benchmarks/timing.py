@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robeval.spec.methods import KINDS
+from robeval.spec.methods import METHODS
 from tests.benchmarks.cases import CORPUS, PRETRAINED
 from tests.benchmarks.tables import header, row
 from tests.builders import ROOT, SAMPLE_DATA, SAMPLE_SCRIPT
@@ -25,6 +25,10 @@ RESNET, VIT = PRETRAINED / "resnet18.onnx", PRETRAINED / "vit.onnx"
 PHOTOS = CORPUS / "data/imagenet_50"
 LARGE = {"data": PHOTOS, "preprocess": "imagenet"}
 _PHASES = ("start-up", "loading", "model", "writing")
+
+
+def kinds_of(method):
+    return [threat.kind for threat in method.example_threats]
 
 
 def stopwatch(*arguments):
@@ -85,8 +89,8 @@ def commands():
 
 def methods():
     budgets = {"linf": "2/255", "pixels": "1"}
-    for name, kind in KINDS.items():
-        for norm in [norm for norm in budgets if norm in kind.norms]:
+    for name, method in METHODS.items():
+        for norm in [norm for norm in budgets if norm in kinds_of(method)]:
             options = SMALL | {"method": name, norm: budgets[norm]}
             measure(f"`{name}`, `{norm}:{budgets[norm]}`", "attack", DIGITS, api=True, **options)
 
@@ -95,7 +99,7 @@ def long():
     cifar = {"data": CORPUS / "data/cifar10_test_1000.npz", "preprocess": "cifar10"}
     measure("`evaluate`, MobileNet, 1,000 images", "evaluate", CORPUS / "models/cifar_tinymobilenet_fp32.onnx", **cifar)
     for name, count in (("apgd", 5000), ("square", 2000), ("sparse-rs", 1000), ("one-pixel", 300)):
-        budget = {"linf": "2/255"} if "linf" in KINDS[name].norms else {"pixels": 1}
+        budget = {"linf": "2/255"} if "linf" in kinds_of(METHODS[name]) else {"pixels": 1}
         measure(f"`{name}`, {count:,} digits", "attack", DIGITS, method=name, **budget, **SMALL | {"limit": count})
 
 
@@ -129,8 +133,8 @@ def few_large():
     measure("`gate`, at `linf:1/255`", "gate", RESNET, min="linf:1/255=1%", **few)
     measure("`compare`, at `linf:1/255`", "compare", RESNET, RESNET, linf="1/255", pairs=4, **few)
     shortened = {"square": ":queries=250", "sparse-rs": ":queries=250", "one-pixel": ":population=50,generations=4"}
-    for name in [name for name in KINDS if name not in ("auto", "exhaustive")]:
-        budget = {"linf": "1/255"} if "linf" in KINDS[name].norms else {"pixels": 5}
+    for name in [name for name in METHODS if name not in ("auto", "exhaustive")]:
+        budget = {"linf": "1/255"} if "linf" in kinds_of(METHODS[name]) else {"pixels": 5}
         method = name + shortened.get(name, "")
         measure(f"`{method}`", "attack", RESNET, method=method, **budget, **few)
     measure("`evaluate`", "evaluate", RESNET, pairs=4, **few)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import onnx
 import torch
@@ -12,16 +12,25 @@ from robeval.models.onnx_expansion import with_functions_expanded
 from robeval.models.onnx_graph import opset_of, reaching
 from robeval.models.runtime import Network, NoTwinError
 from robeval.models.tail.of_onnx import has_unreached_layer
+from robeval.models.tail.readout import Readout
 from robeval.models.twin.backward import pass_through_steps
 from robeval.models.twin.graph import Graph
 from robeval.models.twin.optimise import channels_last, optimise
 from robeval.models.twin.registry import OPERATORS
 from robeval.models.twin.stem import speed_up_stem
 
-if TYPE_CHECKING:
-    from robeval.models.onnx_runtime import OnnxRuntime
-
 _PARTLY_KNOWN = {"Attention", "GroupNormalization", "LayerNormalization", "SpaceToDepth"}
+
+
+class OnnxModel(Protocol):
+    """What its runtime has found out about an ONNX file."""
+
+    exposed: onnx.ModelProto
+    readout: Readout
+    input_name: str
+    batch: int | None
+    has_batch_axis: bool
+    batch_dependent: bool
 
 
 class Batching(NamedTuple):
@@ -30,7 +39,7 @@ class Batching(NamedTuple):
     is_direct: bool
 
 
-def batchings(runtime: "OnnxRuntime", layers: tuple[str, ...] = ()) -> Iterator[Batching]:
+def batchings(runtime: OnnxModel, layers: tuple[str, ...] = ()) -> Iterator[Batching]:
     for model in spellings(runtime.exposed):
         yield from _batchings_of(model, runtime, layers)
 
@@ -42,7 +51,7 @@ def spellings(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
         yield with_functions_expanded(model, OPERATORS.keys() - _PARTLY_KNOWN)
 
 
-def _batchings_of(model: onnx.ModelProto, runtime: "OnnxRuntime", layers: tuple[str, ...]) -> Iterator[Batching]:
+def _batchings_of(model: onnx.ModelProto, runtime: OnnxModel, layers: tuple[str, ...]) -> Iterator[Batching]:
     """The graph as it is, or with its batch freed; then under vmap, which batches any graph."""
     readout = runtime.readout
     outputs = [*readout.names, *layers]
@@ -60,7 +69,7 @@ def _batchings_of(model: onnx.ModelProto, runtime: "OnnxRuntime", layers: tuple[
     yield Batching(graph, partial(_in_fixed_batches, mapped, runtime.batch or 1), is_direct=False)
 
 
-def onnx_networks(runtime: "OnnxRuntime", device: torch.device) -> Iterator[Network]:
+def onnx_networks(runtime: OnnxModel, device: torch.device) -> Iterator[Network]:
     if has_unreached_layer(runtime.exposed.graph, runtime.readout.names):
         raise NoTwinError("a part of it sees the image only through a threshold")
     for graph, run, is_direct in batchings(runtime):

@@ -47,6 +47,13 @@ class Twin(torch.nn.Module):
         inputs = self.classifier.normalised(pixels, self.mean, self.std)
         return (straight_through(inputs, torch.round) if self.classifier.form.is_integer else inputs).to(self.dtype)
 
+    def size(self, pixels: np.ndarray) -> int:
+        """The weights and activations that a pass keeps, for each image: a measure of its cost that needs no clock."""
+        x, counts = torch.tensor(pixels[: 1 if self.classifier.shape.is_large else 4], device=self.device), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: counts.append(saved.numel()), lambda _: x):
+            self(self.inside(x).requires_grad_())
+        return sum(counts) // len(x)
+
     def forward(self, pixels: Tensor) -> Tensor:
         return self.network(self.inputs(pixels))
 

@@ -1,0 +1,80 @@
+"""Takes each block of images through the model, and then through every threat."""
+
+import zlib
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from robeval.engine.blocks import blocks_of, images_a_block
+from robeval.engine.jobs import Attacking, Classifying
+from robeval.engine.shards import Shards
+from robeval.engine.workload import Tell, Workload
+from robeval.runs.record import PassInfo
+from robeval.search.auto.audit import auto_passes
+from robeval.search.passes import History, Pass
+from robeval.setup.subject import Subject
+from robeval.spec.methods import AUTO, Method
+from robeval.spec.threats import ROUNDING_SLACK
+
+
+class Attacks(Workload):
+    name = "images"
+
+    def __init__(self, subject: Subject, shards: Shards) -> None:
+        count = len(subject.dataset)
+        super().__init__(subject, shards, blocks_of(count, images_a_block(shards.store.record)))
+        self.order = subject.dataset.sample(count, self.plan.seed)
+        self.labels, self.ranks = np.zeros((2, count), np.int64)
+        self.histories = [entry for kind in self.plan.kinds for entry in self._histories_of(kind, count)]
+
+    def _histories_of(self, kind: type, count: int) -> Iterator[tuple[Method, History]]:
+        """Smallest budget first: an image that has fallen is not attacked again."""
+        for method in self.plan.methods:
+            budgets, broken_at = self.plan.budgets_of(method, kind), np.zeros(count)
+            for threat in budgets[-1:] if method.is_minimal else budgets:
+                if threat.budget >= ROUNDING_SLACK:
+                    yield method, History(threat, broken_at)
+
+    def _run(self, block: range, tell: Tell) -> None:
+        tell("classifying")
+        self._admit(np.sort(self.order[block]), block.start)
+        read = partial(self._images, labels=self.labels)
+        for method, history in self.histories:
+            threat = history.threat
+            budgets = tuple(self.plan.budgets_of(method, type(threat)))
+            for due in self._passes(method, history):
+                tell(f"{method.name} at {threat}")
+                stage = Attacking(method, threat, budgets, self.plan.seed, due.level, due.route)
+                # Each level has about four times the tracks of the one before.
+                facts = self._facts(stage, due.images, max(4, self.shards.size // 4**due.level), read)
+                history.add(due, facts["searched"], facts.get("found"))
+                self.passes.append(_described(method, history, due))
+
+    def _admit(self, numbers: np.ndarray, start: int) -> None:
+        """Those that the model gets right are open to attack."""
+        read = partial(self._images, labels=self.subject.labels)
+        images = self._facts(Classifying(), numbers, max(64, self.shards.size), read)["images"]
+        self.labels[numbers] = labels = images["label"]
+        # Earlier blocks rank first, so that an audit's sample only grows.
+        self.ranks[numbers] = [start << 32 | zlib.crc32(f"{key} {self.plan.seed}".encode()) for key in images["hash"]]
+        is_open = (labels == images["prediction"]) & self.shards.task.can_fail(labels)
+        for _, history in self.histories:
+            history.broken_at[numbers[is_open]] = np.inf
+
+    def _passes(self, method: Method, history: History) -> Iterator[Pass]:
+        if method == AUTO:
+            side_readouts = len(self.subject.classifier.runtime.side_readouts)
+            yield from auto_passes(history, self.ranks, self.plan.effort, side_readouts)
+        elif len(waiting := np.flatnonzero(history.waiting())):
+            yield Pass(waiting, "every image")
+
+
+def _described(method: Method, history: History, done: Pass) -> PassInfo:
+    reason = done.reason
+    if done.route.black_box:
+        reason = f"flat gradients, black-box: {reason}"
+    if done.route.side is not None:
+        reason = f"side readout {done.route.side + 1}: {reason}"
+    threat = str(history.threat)
+    return PassInfo(method=str(method), threat=threat, level=done.level, images=len(done.images), reason=reason)

@@ -1,0 +1,1 @@
+"""The search for examples: the probe, the judge, the loops that attacks share, and the attacks."""

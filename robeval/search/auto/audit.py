@@ -1,0 +1,133 @@
+"""Which survivors `auto` searches again, and how hard.
+
+Level 0 is a cheap search of every image. The next level audits it on a few survivors: those nearest the boundary, and
+a seeded sample of the rest. How much more of their margin the audit closes is how far the level below can be wrong, so
+every survivor within that reach of the boundary is searched at the higher level too, which may widen the reach again.
+And each image that breaks brings in the next nearest few, and as many more of the sample. A level that achieved much is
+audited in turn; one that achieved little passes on only the images that it nearly broke. Where the gradients prove to
+lie, no sample is trusted: every survivor is searched again.
+
+After each block, the audit looks at all the images so far, and asks only for the searches that they have not had. It
+depends on the history alone, never on shards, workers or time.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from robeval.search.passes import BROKEN, History, Pass, Route
+
+
+class Rule(NamedTuple):
+    nearest: float  # images audited for being nearest the boundary, of 100 survivors; it grows as their square root
+    sampled: float  # likewise, images sampled from the rest
+    reach: float  # as a multiple of the largest gain seen
+    nearly: float = 0  # an image is nearly broken within this multiple of the gain of the level below
+    alarming_gain: float = math.inf  # either of these calls for the next level's audit
+    alarming_share: float = 0.03  # of all the images attacked, broken
+
+
+# For levels 1 to 3, tuned together with the levels. tests/test_audit.py simulates what they miss.
+_DENSE = (
+    Rule(nearest=3, sampled=2, reach=1.5, alarming_gain=0.1),
+    Rule(nearest=2, sampled=0.5, reach=1.25, nearly=0.5, alarming_gain=0.2),
+    Rule(nearest=0.5, sampled=0, reach=1, nearly=0.1),
+)
+# A few-pixel search is a matter of luck, so one large gain there alarms nobody.
+_SPARSE = (
+    Rule(nearest=5, sampled=3, reach=0.8),
+    Rule(nearest=25, sampled=0, reach=0, nearly=0.05, alarming_share=0.15),
+    Rule(nearest=2, sampled=0, reach=0),
+)
+_FEWEST_ALARMING = 4  # images broken
+_FOLLOWERS = 3
+_SURPRISE = 1.3  # gradients lie if, on most survivors, the search finds so many times what they promised
+_STUCK = 0.15  # an image that closed less, though its gradient promised all, may lie on a plateau
+_LEFT_ON_PURPOSE = 0.1  # of the gap to the boundary: a level stops early on what cannot win, which is no fault
+_PATIENT_LEVEL = 2
+
+
+def auto_passes(history: History, ranks: np.ndarray, effort: str, side_readouts: int) -> Iterator[Pass]:
+    """The caller adds each pass to the history before it takes the next. Samples take the lowest `ranks`."""
+    everywhere = np.ones(len(ranks), bool)
+    yield from Audit(history, Route(), ranks, effort).passes(everywhere)
+    # Gradients may vanish on a few images only, which a sample would miss. Until a dead layer wakes, the logits stand
+    # still, so the first level took such an image for hopeless.
+    dead = history.dead & ~history.flat & history.waiting(_PATIENT_LEVEL, Route(dead_layer=True))
+    if effort == "standard" and dead.any():
+        yield Pass(np.flatnonzero(dead), "a dead layer", _PATIENT_LEVEL, Route(dead_layer=True))
+    yield from Audit(history, Route(black_box=True), ranks, effort).passes(history.flat)
+    for side in range(side_readouts):
+        yield from Audit(history, Route(side=side), ranks, effort).passes(everywhere)
+
+
+class Audit:
+    def __init__(self, history: History, route: Route, ranks: np.ndarray, effort: str) -> None:
+        self.history, self.route, self.ranks, self.effort = history, route, ranks, effort
+        self.closed, self.promised = history.closed[route], history.promised[route]
+        self.rules = _SPARSE if history.threat.is_sparse else _DENSE
+
+    def passes(self, among: np.ndarray) -> Iterator[Pass]:
+        if not len(new := np.flatnonzero(among & self.history.waiting(0, self.route))):
+            return
+        yield Pass(new, "every image", 0, self.route)
+        if self.effort == "quick":
+            return
+        gain, is_alarmed, are_lying = 0.0, True, self._gradients_lie()
+        for level, rule in enumerate(self.rules, 1):
+            before = np.fmax.reduce(self.closed[:level])
+            survivors = np.flatnonzero(before < BROKEN)
+            survivors = survivors[np.lexsort((self.ranks[survivors], -before[survivors]))]  # the nearest first
+            chosen, reason = survivors[before[survivors] + rule.nearly * gain > 1], "nearly broken"
+            if self.effort == "thorough":
+                chosen, reason = survivors, self.effort
+            elif are_lying and level == 1:
+                chosen, reason = survivors, "the gradients lie"
+            elif is_alarmed:
+                chosen, reason = np.concatenate([chosen, self._audited(level, before, survivors)]), "audit"
+            yield from self._widening(level, before, survivors, Pass(chosen, reason, level, self.route))
+
+            gain, broken = self._gain(level, before), np.sum(self.closed[level] == BROKEN)
+            alarming_count = max(_FEWEST_ALARMING, rule.alarming_share * np.sum(before >= 0))
+            is_alarmed = gain > rule.alarming_gain or broken >= alarming_count or (are_lying and level == 1)
+
+    def _widening(self, level: int, before: np.ndarray, survivors: np.ndarray, first: Pass) -> Iterator[Pass]:
+        """After the `first` pass, whatever is within reach, and the followers of each image that falls."""
+        chosen, reason = first.images, first.reason
+        while True:
+            chosen = np.unique(self._waiting(level, chosen))
+            if len(chosen):
+                yield first._replace(images=chosen, reason=reason)
+            waiting = self._waiting(level, survivors)
+            within_reach = np.sum(before[waiting] + self.rules[level - 1].reach * self._gain(level, before) > 1)
+            followers = _FOLLOWERS * np.sum(self.closed[level, chosen] == BROKEN)
+            nearest, rest = np.split(waiting, [max(within_reach, followers)])
+            chosen, reason = np.concatenate([nearest, self._sample(rest, followers)]), "within reach"
+            if not len(chosen):
+                return
+
+    def _waiting(self, level: int, images: np.ndarray) -> np.ndarray:
+        return images[self.history.waiting(level, self.route)[images]]
+
+    def _gain(self, level: int, before: np.ndarray) -> float:
+        """The most that this level has closed of any margin, beyond the levels below it."""
+        gains = self.closed[level].clip(max=1) - before - _LEFT_ON_PURPOSE * (1 - before)
+        return float(np.nanmax(gains, initial=0))
+
+    def _audited(self, level: int, before: np.ndarray, survivors: np.ndarray) -> np.ndarray:
+        rule, scale = self.rules[level - 1], math.sqrt(len(survivors) / 100)
+        nearest, rest = np.split(survivors, [math.ceil(rule.nearest * scale)])
+        stuck = np.flatnonzero((self.promised >= 1) & (before < _STUCK) & (level == 1))
+        return np.concatenate([nearest, self._sample(rest, math.ceil(rule.sampled * scale)), stuck])
+
+    def _sample(self, images: np.ndarray, count: int) -> np.ndarray:
+        return images[self.ranks[images].argsort(stable=True)[:count]]
+
+    def _gradients_lie(self) -> bool:
+        """A search for one pixel tries so many that any hint will do. Only none at all weakens it."""
+        threat, survived = self.history.threat, self.closed[0] < BROKEN
+        closed, promised = self.closed[0, survived], self.promised[survived]
+        surprising = closed >= _SURPRISE * promised if threat.budget > 1 else promised == 0
+        return threat.is_sparse and 2 * surprising.sum() > len(closed)

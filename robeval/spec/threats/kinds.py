@@ -1,0 +1,62 @@
+"""The kinds of change that an attacker chooses freely, within a size."""
+
+from typing import TYPE_CHECKING
+
+from robeval.spec import limits
+from robeval.spec.errors import InputError
+from robeval.spec.threats.threat import Threat
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+class Pixels(Threat):
+    kind, example, is_sparse = "pixels", "5", True
+    summary, axis = "changes to a few pixels", "pixels changed"
+
+    @property
+    def in_words(self) -> str:
+        return f"change any {self.spelling} pixel{'' if self.budget == 1 else 's'}"
+
+    def distances(self, change: "np.ndarray") -> "np.ndarray":
+        return (change != 0).any(axis=1).sum(axis=(1, 2), dtype=float)
+
+    def require_sensible(self) -> None:
+        super().require_sensible()
+        if not self.budget.is_integer():
+            raise InputError(f"{self} is not a whole number of pixels.")
+        limits.require_within(int(self.budget), limits.PIXEL_BUDGET, "The pixel budget")
+
+
+class Norm(Threat):
+    """Every value may move, within a ball around the image."""
+
+
+class Linf(Norm):
+    kind, example = "linf", "2/255"
+    summary, axis = "a faint change to every pixel", "largest change to a pixel (linf)"
+
+    @property
+    def in_words(self) -> str:
+        return f"move every pixel by up to {self.budget * 255:.3g} of 255 brightness levels"
+
+    def distances(self, change: "np.ndarray") -> "np.ndarray":
+        return abs(change).max(axis=(1, 2, 3))
+
+    def require_sensible(self) -> None:
+        super().require_sensible()
+        if self.budget >= 1:
+            levels = self.spelling.partition("/")[0]
+            raise InputError(f"{self} would allow any image: pixels run from 0 to 1. Did you mean {levels}/255?")
+
+
+class L2(Norm):
+    kind, example = "l2", "0.5"
+    summary, axis = "a change of limited total size", "total change (l2)"
+
+    @property
+    def in_words(self) -> str:
+        return f"make a change of total size {self.spelling} (Euclidean, with pixels from 0 to 1)"
+
+    def distances(self, change: "np.ndarray") -> "np.ndarray":
+        return (change * change).sum(axis=(1, 2, 3)) ** 0.5
