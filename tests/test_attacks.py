@@ -35,11 +35,11 @@ class WatchedProbe(JudgedProbe):
 @pytest.mark.parametrize(("name", "norm"), PAIRS)
 def test_contract(name, norm, shape, classes):
     path, _, _, pixels, labels = builders.linear(shape, classes, 12)
-    searcher = SearchModel(builders.subject_of(path, data=pixels, scale=1, layout="nchw").classifier, pixels[:4])
+    model = SearchModel(builders.subject_of(path, data=pixels, scale=1, layout="nchw").classifier, pixels[:4])
     method, threat = Method.parse(f"{name}:{SHORT.get(name, '')}"), Threat.parse(f"{norm}:{BUDGETS[norm]}")
 
     def search(rows):
-        probe = WatchedProbe(searcher, pixels[rows], labels[rows], threat, Task())
+        probe = WatchedProbe(model, pixels[rows], labels[rows], threat, Task())
         method(probe, **({"level": 0} if method == AUTO else {}))
         return {rows[place]: finding.example for place, finding in probe.findings.items()}
 
@@ -55,8 +55,8 @@ def test_contract(name, norm, shape, classes):
 @pytest.mark.parametrize("has_gradients", [True, False])
 def test_every_level_of_auto_keeps_to_the_budget(threat, level, has_gradients):
     path, _, _, pixels, labels = builders.linear((3, 7, 5), 4, 3)
-    searcher = SearchModel(builders.subject_of(path, data=pixels, scale=1).classifier, pixels)
-    probe = WatchedProbe(searcher, pixels, labels, Threat.parse(threat), Task(), black_box=not has_gradients)
+    model = SearchModel(builders.subject_of(path, data=pixels, scale=1).classifier, pixels)
+    probe = WatchedProbe(model, pixels, labels, Threat.parse(threat), Task(), black_box=not has_gradients)
     AUTO(probe, level=level)
     assert (probe.closed > 0).all()
 

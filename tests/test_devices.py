@@ -51,16 +51,16 @@ def test_the_twins_constants_follow_it_to_another_device(model):
 
 def test_batches_halve_when_memory_runs_out(fashion):
     pixels = builders.as_pixels(fashion[0])
-    searcher = SearchModel(builders.subject_of(SAMPLE).classifier, pixels[:4])
-    expected = searcher.gradient(torch.from_numpy(pixels), lambda logits, _: logits[:, 0])[1]
+    model = SearchModel(builders.subject_of(SAMPLE).classifier, pixels[:4])
+    expected = model.gradient(torch.from_numpy(pixels), lambda logits, _: logits[:, 0])[1]
 
     def cramped(logits, _):
         if len(logits) > 10:
             raise torch.OutOfMemoryError
         return logits[:, 0]
 
-    assert torch.allclose(searcher.gradient(torch.from_numpy(pixels), cramped)[1], expected, atol=1e-4)
-    assert searcher.batch == 8
+    assert torch.allclose(model.gradient(torch.from_numpy(pixels), cramped)[1], expected, atol=1e-4)
+    assert model.batch == 8
 
 
 def test_decoding_ahead_changes_no_result(fashion, monkeypatch):
