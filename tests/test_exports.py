@@ -55,10 +55,10 @@ def test_each_front_and_tail_keeps_the_plain_models_gradient(export):
     classes = builders.sample_module()(x).topk(2).indices
     [truth] = torch.autograd.grad(builders.sample_module()(x).gather(1, classes).diff().sum(), x)
     for form in FORMS:
-        searcher = SearchModel(
+        search_model = SearchModel(
             builders.subject_of(shipped(Export(**export), form), data=pixels, scale=1).classifier, pixels
         )
-        _, gradient = searcher.gradient(x.detach(), lambda logits, part: logits.gather(1, classes[part]).diff()[:, 0])
+        _, gradient = search_model.gradient(x.detach(), lambda logits, part: logits.gather(1, classes[part]).diff()[:, 0])
         assert torch.cosine_similarity(gradient.flatten(), truth.flatten(), 0) > 0.95, form
 
 

@@ -78,14 +78,14 @@ def test_onnx_node_tests_pass_or_are_declined():
 
 def twin_of(path, shape):
     pixels = np.random.default_rng(0).random((3, *shape), np.float32)
-    searcher = SearchModel(builders.subject_of(path, data=pixels, scale=1).classifier, pixels)
-    assert searcher.twin, searcher.why_no_twin
-    return searcher, torch.from_numpy(pixels)
+    search_model = SearchModel(builders.subject_of(path, data=pixels, scale=1).classifier, pixels)
+    assert search_model.twin, search_model.why_no_twin
+    return search_model, torch.from_numpy(pixels)
 
 
 def assert_same_gradient(module, path, shape):
-    searcher, pixels = twin_of(path, shape)
-    logits, gradient = searcher.gradient(pixels, lambda logits, _: logits[:, 0] - logits[:, 1])
+    search_model, pixels = twin_of(path, shape)
+    logits, gradient = search_model.gradient(pixels, lambda logits, _: logits[:, 0] - logits[:, 1])
     expected = module(pixels := pixels.clone().requires_grad_())
     [truth] = torch.autograd.grad((expected[:, 0] - expected[:, 1]).sum(), pixels)
     assert (logits - expected).abs().max() <= 1e-3 * expected.abs().max()
