@@ -62,6 +62,7 @@ def test_a_run_stops_on_time_with_a_fair_sample_and_carries_on_to_the_verdicts_o
     assert f"{count} of 60 images" in Path("run/report.html").read_text()
 
     assert cli("gate", "run", "--min", "accuracy=1%").status == 0
+    assert "carry it on with its own command" in cli("compare", "run", "whole").out
     assert cli("evaluate", SAMPLE, *WORK, "--out", "run", "--time", "1s", "--json").json["images"] == count
     assert cli("evaluate", SAMPLE, *WORK, "--out", "run").status == 0
     assert tables("run") == tables("whole") and not Path("run/verdict.json").exists()
@@ -85,6 +86,9 @@ def test_a_gate_judges_the_sample_and_pairs_a_baseline_on_the_images_that_both_h
         change = result.json["baseline"]["metrics"]["linf:3/255"]["change"]
         assert (result.status, change["value"], change["total"]) == (0, 0, shared)
         assert f"on the {shared} images" in " ".join(result.json["notes"])
+    refused("was not replaced", *gate, "--save-baseline", "whole.json", "--time", "9s")
+    kept = cli(*gate, "--baseline", "whole.json", "--save-baseline", "whole.json", "--time", "9s")
+    assert kept.status == 0 and len(json.loads(Path("whole.json").read_text())["images"]) == 60
     cli("gate", HARDENED, *gate[2:], "--save-baseline", "better.json")
     assert cli(*gate, "--baseline", "better.json", "--time", "15s").status == 1
     for metric in ("accuracy@worst", "balanced_accuracy"):

@@ -65,8 +65,7 @@ def _gate(subject: Any, model: Any, save_to: Path | None, progress: Progress, op
         verdict = verdict_on(run, gated, unchecked, baseline, settings.confident)
         verdict = replace(verdict, notes=(*verdict.notes, *_of_ungated(run, flags, thresholds)))
         if save_to and (verdict.passed or not gated):
-            Baseline.of(run).write(save_to)
-            verdict = replace(verdict, saved_baseline=save_to)
+            verdict = _with_baseline_saved(verdict, save_to)
         if gated:
             write_json(run.folder / VERDICT, verdict.to_json())
     finally:
@@ -77,6 +76,21 @@ def _gate(subject: Any, model: Any, save_to: Path | None, progress: Progress, op
     if settings.junit:
         write_junit(verdict, settings.junit)
     return verdict
+
+
+def _with_baseline_saved(verdict: Verdict, path: Path) -> Verdict:
+    """A run that stopped on time does not replace a larger baseline, or one slow machine would weaken later gates."""
+    new, old = Baseline.of(verdict.run), Baseline.read(path) if path.exists() else None
+    if old and old.data == new.data and len(old.outcomes.images) > len(new.outcomes.images):
+        refusal = (
+            f"The baseline {path} was not replaced: it has {len(old.outcomes.images):,} images, and this run only "
+            f"{len(new.outcomes.images):,}. Give more --time, or delete the file first."
+        )
+        if not verdict.rows:
+            raise InputError(refusal)
+        return replace(verdict, notes=(*verdict.notes, refusal))
+    new.write(path)
+    return replace(verdict, saved_baseline=path)
 
 
 def _baseline(settings: Settings, flags: Settings, save_to: Path | None) -> Baseline | None:

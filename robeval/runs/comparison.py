@@ -51,8 +51,10 @@ class Comparison:
         carry_on = f"To carry on, run the same command with --out {self.folder}"
         if any(run.status == "incomplete" for run in self.runs.values()):
             return f"This is a partial result: the comparison was cut off after {covered}. {carry_on}"
-        if all(run.info.covers_all for run in self.runs.values()):
+        if not (short := [name for name, run in self.runs.items() if not run.info.covers_all]):
             return None
+        if any(self.runs[name].info.command != "compare" for name in short):
+            carry_on = "A saved run is compared as it is: carry it on with its own command first."
         return f"Time ran out, so the models are compared on a random sample: {covered}. {carry_on}"
 
     @cached_property
