@@ -19,7 +19,7 @@ PAIRS = [(name, threat.kind) for name, method in METHODS.items() for threat in m
 class WatchedProbe(JudgedProbe):
     """Fails on any query that claims to be in the budget, and is not."""
 
-    def _review(self, rows, x, logits, in_budget):
+    def _review(self, rows, x, logits, in_budget, **options):
         if in_budget and len(x):
             change = (x - self.clean[rows]).double()
             sizes = {
@@ -28,7 +28,7 @@ class WatchedProbe(JudgedProbe):
                 "l2": change.flatten(1).norm(dim=1),
             }
             assert (sizes[self.threat.kind] <= self.radius[rows] + 1e-6).all() and x.min() >= 0 and x.max() <= 1
-        super()._review(rows, x, logits, in_budget)
+        super()._review(rows, x, logits, in_budget, **options)
 
 
 @pytest.mark.parametrize(("shape", "classes"), [((1, 5, 9), 2), ((3, 7, 5), 3), ((3, 6, 6), 8)])
@@ -62,17 +62,17 @@ def test_every_level_of_auto_keeps_to_the_budget(threat, level, has_gradients):
 
 
 @pytest.mark.parametrize("kind", ["linf", "l2"])
-def test_each_image_has_its_own_radius_and_a_success_need_not_retire_it(kind):
+def test_each_image_has_its_own_radius_and_keeps_its_least_example(kind):
     path, weights, bias, pixels, labels = builders.linear((3, 6, 6), 2, 20)
     model = SearchModel(builders.subject_of(path, data=pixels, scale=1).classifier, pixels[:4])
     normal = weights[0] - weights[1]
     margins = np.abs(pixels.reshape(20, -1) @ normal + bias[0] - bias[1])
     needed = margins / np.linalg.norm(normal, 1 if kind == "linf" else 2)
-    probe = WatchedProbe(model, pixels, labels, Threat.parse(f"{kind}:0.9"), Task(), minimises=True)
+    probe = WatchedProbe(model, pixels, labels, Threat.parse(f"{kind}:0.9"), Task())
     for share, breaks in ((0.9, False), (1.5, True), (1.1, True)):
-        probe.radius = torch.tensor(share * needed, dtype=torch.float64)
+        probe.aim(torch.arange(20), torch.tensor(share * needed))
         Method.parse("fgsm")(probe)
-        assert probe.standing.all() and len(probe.findings) == 20 * breaks
+        assert probe.standing.any() != breaks and len(probe.findings) == 20 * breaks
     assert [probe.findings[row].distance for row in range(20)] == pytest.approx(1.1 * needed, rel=1e-3)
 
 

@@ -15,7 +15,7 @@ def simulate(first, gains, kind="linf", promised=1.0, blocks=1):
     order, ranks = np.arange(count), np.arange(count) * 7919 % 1009
     for number, block in enumerate(np.array_split(order, blocks)):
         history.broken_at[block], ranks[block] = np.inf, ranks[block] + 1009 * number
-        for due in auto_passes(history, ranks, "standard", 0):
+        for due in auto_passes(history, np.ones(count, bool), ranks, "standard", 0):
             assert history.waiting(due.level)[due.images].all()
             closed, never = (first + gains[due.level])[due.images], 0 * due.images
             levels[due.images], broken = np.maximum(levels[due.images], due.level), due.images[closed >= 1]

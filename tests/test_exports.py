@@ -58,7 +58,9 @@ def test_each_front_and_tail_keeps_the_plain_models_gradient(export):
         search_model = SearchModel(
             builders.subject_of(shipped(Export(**export), form), data=pixels, scale=1).classifier, pixels
         )
-        _, gradient = search_model.gradient(x.detach(), lambda logits, part: logits.gather(1, classes[part]).diff()[:, 0])
+        _, gradient = search_model.gradient(
+            x.detach(), lambda logits, part: logits.gather(1, classes[part]).diff()[:, 0]
+        )
         assert torch.cosine_similarity(gradient.flatten(), truth.flatten(), 0) > 0.95, form
 
 

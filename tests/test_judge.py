@@ -68,7 +68,7 @@ def test_a_lying_attack_breaks_nothing(lie, fashion, monkeypatch):
 def test_a_twin_that_is_always_fooled_breaks_nothing_and_is_reported(fashion, monkeypatch):
     honest = SearchModel.gradient
 
-    def fooled(self, x, loss, revive):
+    def fooled(self, x, loss, *options):
         logits, gradient = honest(self, x, loss)
         return logits.roll(1, 1), 0 * gradient
 

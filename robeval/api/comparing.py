@@ -145,7 +145,9 @@ def _plan(sides: list[Side]) -> Plan:
     if saved := next((side.source for side in sides if isinstance(side.source, Run)), None):
         return replace(saved.plan, layers=None, images=settings.images is not False)
     can_interpolate = all(isinstance(side.source, Subject) and side.source.can_interpolate for side in sides)
-    return Plan.of(settings, attacks_of(settings, DEFAULT_SUITE), Sweeps.of(settings) if can_interpolate else None)
+    is_wanted = not settings.threats or {"pairs", "per_class", "steps"} & settings.model_fields_set
+    sweeps = Sweeps.of(settings) if can_interpolate and is_wanted else None
+    return Plan.of(settings, attacks_of(settings, DEFAULT_SUITE), sweeps)
 
 
 def _require_same_question(first: Side, side: Side, plan: Plan) -> None:

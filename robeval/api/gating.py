@@ -12,7 +12,7 @@ from robeval.gating.thresholds import Threshold, thresholds_of
 from robeval.gating.verdict import Verdict, verdict_on
 from robeval.report.ci import append_github_summary, write_junit
 from robeval.runs.files import write_json
-from robeval.runs.metrics import Interference, RobustAccuracy
+from robeval.runs.metrics import Interference, metric_of
 from robeval.runs.record import VERDICT
 from robeval.runs.run import Run, saved_run
 from robeval.spec.config import load_settings
@@ -134,7 +134,7 @@ def _plan(settings: Settings, flags: Settings, thresholds: list[Threshold], base
 
 def _of_ungated(run: Run, flags: Settings, thresholds: list[Threshold]) -> list[str]:
     gated = {threshold.attack.threat for threshold in thresholds if threshold.attack}
-    metrics = [RobustAccuracy(threat) for threat in flags.threats if threat not in gated]
+    metrics = [metric_of(threat) for threat in flags.threats if threat not in gated]
     figures = ", ".join(f"{metric} is {metric.show(run.estimates[metric].value)}" for metric in metrics)
     return [f"Measured, but with no threshold to meet: {figures}."] if metrics else []
 

@@ -42,6 +42,10 @@ def harden(model: Any, *, progress: Progress = SILENT, **options: Any) -> Compar
     if options.get("data") is None:  # the data in robeval.toml is what the gate tests on
         raise InputError("harden needs labelled training images: pass --data.")
     _require_sensible(hardening, settings)
+    if hardening.threat and hardening.threat.is_open:
+        raise InputError(f"--adversarial needs a budget, such as {hardening.threat}:{hardening.threat.example}.")
+    if not settings.threats:  # the comparison then sweeps too
+        settings = settings.model_copy(update={"pairs": settings.pairs})
     threats = settings.threats or [*map(Threat.parse, _THREATS)]
     settings = settings.with_threats([*threats, *filter(None, [hardening.threat])])
     attacks_of(settings, [])

@@ -9,6 +9,7 @@ from robeval.runs.comparison import Comparison
 from robeval.runs.record import COMPARISON
 from robeval.runs.run import Run
 from robeval.spec.config import load_settings
+from robeval.spec.errors import InputError
 from robeval.spec.plan import DEFAULT_SUITE, Plan, Sweeps, attacks_of
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Settings
@@ -30,6 +31,8 @@ def attack(model: Any = None, *, progress: Progress = SILENT, **options: Any) ->
 def interpolate(model: Any = None, *, progress: Progress = SILENT, **options: Any) -> Run:
     """Blends pairs of images, and measures how far third classes intrude."""
     settings = load_settings(model=model, **options)
+    if not settings.pairs:
+        raise InputError("--pairs 0 leaves nothing to interpolate.")
     return _measure("interpolate", settings, Plan.of(settings, sweeps=Sweeps.of(settings)), progress)
 
 
@@ -59,7 +62,7 @@ def _measure(command: str, settings: Settings, plan: Plan, progress: Progress) -
 
     with keeping_names_private(plan.images), time_limit(settings.time, started):
         subject = prepare_to_resume(settings.out, settings, progress)
-        if command == "evaluate" and not subject.can_interpolate:
+        if command == "evaluate" and plan.sweeps and not subject.can_interpolate:
             progress.note("The data has only one class, so there is nothing to interpolate.")
             plan = replace(plan, sweeps=None)
         [run] = execute([Measurement.of(command, settings, plan, subject)], progress)

@@ -6,7 +6,7 @@ import click
 
 import robeval
 from robeval.cli.command import command
-from robeval.cli.options import ATTACKS, DATA, LAYERS, MODEL, RUN, SWEEPS
+from robeval.cli.options import ATTACKS, DATA, EFFORT, LAYERS, MODEL, RUN, SWEEPS
 
 if TYPE_CHECKING:
     from robeval.cli.terminal import Terminal
@@ -21,7 +21,8 @@ _PAIR = click.Option(["--pair"], nargs=2, metavar="IMAGE_A IMAGE_B", help="Blend
 def evaluate(terminal: "Terminal", **options: Any) -> None:
     """Measure accuracy, interpolation and attacks in one run.
 
-    MODEL is an ONNX or TorchScript file. The default budgets are 1 and 5 pixels, linf 2/255 and 8/255, and l2 0.5.
+    MODEL is an ONNX or TorchScript file. The default budgets are 1 and 5 pixels, linf 2/255 and 8/255, and l2 0.5,
+    with breaking points of each kind.
     """
     _show(terminal, robeval.evaluate(progress=terminal, **options))
 
@@ -36,7 +37,7 @@ def attack(terminal: "Terminal", **options: Any) -> None:
     _show(terminal, robeval.attack(progress=terminal, **options))
 
 
-@command((SWEEPS[0], [*SWEEPS[1], _PAIR]), DATA, MODEL, RUN)
+@command((SWEEPS[0], [*SWEEPS[1], _PAIR, EFFORT]), DATA, MODEL, RUN)
 @model_argument
 def interpolate(terminal: "Terminal", **options: Any) -> None:
     """Blend pairs of images, and see which classes intrude.
@@ -70,13 +71,14 @@ def report(terminal: "Terminal", run: str) -> None:
 
 
 def _show(terminal: "Terminal", run: "Run") -> None:
+    from robeval.report import wording
     from robeval.runs import views
 
     if not terminal.finish(run):
         return
     if run.caveat and run.caveat not in terminal.noted:
         terminal.line(run.caveat)
-    if run.plan.attacks:
+    if run.plan.threats:
         terminal.table(views.classes(run, 10, most_threats=2))
         terminal.table(views.methods(run))
     if run.plan.sweeps:
@@ -85,6 +87,8 @@ def _show(terminal: "Terminal", run: "Run") -> None:
         terminal.table(view)
     terminal.table(views.summary(run))
     terminal.line()
+    for sentence in wording.breaking_points(run):
+        terminal.line(sentence, "bold")
     terminal.checks(run.checks)
     if run.coverage_note:
         terminal.line(run.coverage_note, "yellow")

@@ -47,18 +47,19 @@ MODEL: Group = "Model input, (pixel in [0, 1] × scale − mean) / std; inferred
     option("--threshold", "P", "A two-class model says class 1 above this. Default: 0.5."),
     flag("--trust-model", "Load a file that could run code, such as .pt2."),
 ]  # fmt: skip
+EFFORT = option("--effort", "LEVEL", "For auto and sweeps: quick, standard (default) or thorough.")
 _THREATS = ", ".join(f"{kind.kind}:{kind.example}" for kind in KINDS.values())
 ATTACKS: Group = "Attacks", [
-    option("--threat", "KIND:BUDGET", f"May be repeated, or list budgets: {_THREATS}.", multiple=True),
+    option("--threat", "KIND[:BUDGET]", f"Such as {_THREATS}; a kind alone gives breaking points.", multiple=True),
     option("--pixels", "1,5", "Short for --threat pixels: how many pixels may change.", multiple=True),
     option("--linf", "2/255,8/255", "Likewise: how far every pixel may move, from 0 to 1.", multiple=True),
     option("--l2", "0.5", "Likewise: the Euclidean size of the whole change.", multiple=True),
     option("--method", "NAME[:K=V,...]", f"May be repeated: {', '.join(METHODS)}. Default: auto.", multiple=True),
     option("--target", "CLASS", "Count only a change to this class."),
-    option("--effort", "LEVEL", "For auto: quick, standard (default) or thorough."),
+    EFFORT,
 ]  # fmt: skip
 SWEEPS: Group = "Interpolation", [
-    option("--pairs", "N", "How many pairs of images to blend. Default: 500."),
+    option("--pairs", "N", "How many pairs of images to blend; 0 for none. Default: 500."),
     option("--per-class", "N", "Instead, every cross-class pair of N images a class."),
     option("--steps", "N", "Steps along each path. Default: 100."),
 ]  # fmt: skip

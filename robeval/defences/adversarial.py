@@ -29,6 +29,7 @@ class _TrainingProbe(Probe):
 
     def __init__(self, twin: Twin, pixels: Tensor, labels: Tensor, threat: Threat, generator: torch.Generator) -> None:
         self.twin, self.clean, self.labels, self.threat, self.generator = twin, pixels, labels, threat, generator
+        self.budget = threat.budget
         self.radius = torch.full_like(labels, threat.budget, dtype=torch.float64)
         self.standing = torch.ones_like(labels, dtype=torch.bool)
         self.worst, self.worst_lead = pixels.clone(), pixels.new_full([len(pixels)], -torch.inf)
@@ -41,7 +42,9 @@ class _TrainingProbe(Probe):
         self.worst[rows[worse]], self.worst_lead[rows[worse]] = x[worse], lead[worse]
         return logits
 
-    def gradient(self, tracks: Tracks, x: Tensor, loss: Loss, *, in_budget: bool = True) -> tuple[Tensor, Tensor]:
+    def gradient(
+        self, tracks: Tracks, x: Tensor, loss: Loss, *, in_budget: bool = True, cheap: bool = False
+    ) -> tuple[Tensor, Tensor]:
         logits = self.twin(x := self.twin.inside(x).requires_grad_())
         return logits.detach(), torch.autograd.grad(loss(logits, tracks).sum(), x)[0]
 

@@ -12,7 +12,7 @@ from robeval.engine.shards import Shards
 from robeval.engine.workload import Tell, Workload
 from robeval.runs.record import PassInfo
 from robeval.search.auto.audit import auto_passes
-from robeval.search.passes import History, Pass
+from robeval.search.passes import CurveHistory, History, Pass
 from robeval.setup.subject import Subject
 from robeval.spec.methods import AUTO, Method
 from robeval.spec.threats import ROUNDING_SLACK
@@ -26,12 +26,17 @@ class Attacks(Workload):
         super().__init__(subject, shards, blocks_of(count, images_a_block(shards.store.record)))
         self.order = subject.dataset.sample(count, self.plan.seed)
         self.labels, self.ranks = np.zeros((2, count), np.int64)
+        self.curves: dict[type, CurveHistory] = {}
         self.histories = [entry for kind in self.plan.kinds for entry in self._histories_of(kind, count)]
 
     def _histories_of(self, kind: type, count: int) -> Iterator[tuple[Method, History]]:
-        """Smallest budget first: an image that has fallen is not attacked again."""
+        """The curve, and then the smallest budget first: an image that has fallen is not attacked again."""
         for method in self.plan.methods:
             budgets, broken_at = self.plan.budgets_of(method, kind), np.zeros(count)
+            for threat in self.plan.open_threats if method == AUTO else ():
+                if type(threat) is kind:
+                    self.curves[kind] = CurveHistory(threat, broken_at)
+                    yield method, self.curves[kind]
             for threat in budgets[-1:] if method.is_minimal else budgets:
                 if threat.budget >= ROUNDING_SLACK:
                     yield method, History(threat, broken_at)
@@ -65,7 +70,11 @@ class Attacks(Workload):
     def _passes(self, method: Method, history: History) -> Iterator[Pass]:
         if method == AUTO:
             side_readouts = len(self.subject.classifier.runtime.side_readouts)
-            yield from auto_passes(history, self.ranks, self.plan.effort, side_readouts)
+            curve, twin = self.curves.get(type(history.threat)), self.shards.store.record.twin
+            # Where a curve from gradients puts an image far beyond a budget, that is its answer.
+            knows = curve and curve is not history and twin and twin.available
+            among = curve.near(history.threat) if curve and knows else np.ones(self.total, bool)
+            yield from auto_passes(history, among, self.ranks, self.plan.effort, side_readouts)
         elif len(waiting := np.flatnonzero(history.waiting())):
             yield Pass(waiting, "every image")
 

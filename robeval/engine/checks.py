@@ -30,7 +30,12 @@ def of_results(run: Results) -> list[Check]:
     labels = images["label"] if run.is_labelled else None
     found = of_predictions(labels, images["prediction"], len(run.classes), in_sweeps)
     if "searched" in run.facts:
-        found += weak_searches(run, run.plan.threats) + _of_examples(run) + _of_searches(run) + _of_black_box(run)
+        found += (
+            weak_searches(run, run.plan.threats + run.plan.open_threats)
+            + _of_examples(run)
+            + _of_searches(run)
+            + _of_black_box(run)
+        )
         if run.info.device.twin == "cuda" and not run.facts["searched"]["on_gpu"].all():
             found += _of_gpu_fault(" part of the way")
     return found

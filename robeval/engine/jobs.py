@@ -76,6 +76,7 @@ class Classifying(Stage):
 @dataclass(frozen=True)
 class Sweeping(Stage):
     steps: int
+    skips: bool = False  # points that cannot matter
 
     prefix = "sweep"
 
@@ -85,7 +86,9 @@ class Sweeping(Stage):
         # Preprocessing commutes with blending, so only the ends need it.
         first, second = (classifier.values(images.pixels[end::2]) for end in (0, 1))
         batch = best_batch(classifier.shape.values, on_gpu=classifier.runtime.runs_on == "cuda")
-        paths = sweep(classifier.classify_values, first, second, images.labels.reshape(-1, 2), self.steps, batch)
+        paths = sweep(
+            classifier.classify_values, first, second, images.labels.reshape(-1, 2), self.steps, batch, self.skips
+        )
 
         table = {"pair": pairs, **paths.summary(), "undecided": (paths.predictions == UNDECIDED).sum(axis=1)}
         for suffix, values in (("", images.numbers), ("_id", images.ids), ("_label", images.labels)):
@@ -127,12 +130,15 @@ class Attacking(Stage):
         effort, findings = attack(new_probe, self.method, self.threat, self.budgets, self.level, self.seed)
         if self.route.side is not None:  # it does not speak for the model, so it cannot mislead about it either
             effort["denied"][:] = 0
+        suffix = f"-{job.name[-6:]}" if self.threat.is_open else ""  # a later search may find a smaller one
         shared = {"method": str(self.method), "threat": str(self.threat), "level": self.level, "on_gpu": model.on_gpu}
         searched = {"image": numbers, **effort, **{key: np.full(len(numbers), value) for key, value in shared.items()}}
-        return {"searched": searched, **found_shard(str(self.method), self.threat, job.images, findings)}
+        return {"searched": searched, **found_shard(str(self.method), self.threat, job.images, findings, suffix)}
 
 
-def found_shard(method: str, threat: Threat, images: Images, findings: list[tuple[int, Finding]]) -> Shard:
+def found_shard(
+    method: str, threat: Threat, images: Images, findings: list[tuple[int, Finding]], suffix: str = ""
+) -> Shard:
     """From findings by their places among the images. It holds their pixels until it is stored."""
     if not findings:
         return {}
@@ -145,7 +151,10 @@ def found_shard(method: str, threat: Threat, images: Images, findings: list[tupl
         "adversarial_label": labels,
         "distance": distances,
         "survives_png": survive_png,
-        "stem": [f"examples/{threat.slug}/{slug(method)}-{number}" for number in images.numbers[places]],
+        "stem": [
+            f"examples/{threat.slug}/{slug(method)}-{number}{suffix}{'' if is_png else '-float'}"
+            for number, is_png in zip(images.numbers[places], survive_png, strict=True)
+        ],
         "example": examples,
         "original": images.pixels[places],
     }

@@ -25,7 +25,7 @@ def replay(source: Run, pictures: Path, folder: Path, classifier: Classifier) ->
         raise InputError("they see different pixels, as their sizes or resizing differ.")
     store, task = Store(folder, run.info, folder if run.plan.images else None), run.plan.task(run.classes)
     names: list[str] = []
-    for threat in run.plan.threats:
+    for threat in run.plan.threats + run.plan.open_threats:
         for rows, places in _held_only_by(run, source, threat):
             clean, examples = (_read(pictures, source, column, places) for column in ("original", "example"))
             if confirmed := judge(classifier, threat, task, clean, run.outcomes.labels[rows], examples):
@@ -47,7 +47,10 @@ def _held_only_by(run: Run, other: Run, threat: Threat) -> Iterator[tuple[np.nda
     _, rows, others = np.intersect1d(run.outcomes.images, other.outcomes.images, return_indices=True)
     places = other.findings(threat)[others]
     same_question = run.outcomes.labels[rows] == other.outcomes.labels[others]
-    chosen = np.flatnonzero(same_question & run.outcomes.held(threat)[rows] & (places >= 0))
+    is_stronger = run.outcomes.held(threat)[rows]
+    if threat.is_open:
+        is_stronger = other.facts["found"]["distance"][places] < run.outcomes.curves[None, threat.kind].broken_at[rows]
+    chosen = np.flatnonzero(same_question & is_stronger & (places >= 0))
     for start in range(0, len(chosen), _AT_ONCE):
         some = chosen[start : start + _AT_ONCE]
         yield rows[some], places[some]

@@ -27,6 +27,8 @@ class Interpolation(Workload):
         self.pairs, self.labels = _pairs_and_labels(subject, shards, sweeps)
         super().__init__(subject, shards, blocks_of(len(self.pairs), pairs_a_block(shards.store.record, self.steps)))
         self.order = stream(self.plan.seed, "order of pairs").permutation(len(self.pairs))
+        # An int8 or float16 model's logits jitter, and a class may then win at a single point.
+        self.skips = self.plan.effort != "thorough" and not subject.classifier.runtime.is_rounded
         self._worst: Shard = {}
 
     def _run(self, block: range, tell: Tell) -> None:
@@ -34,7 +36,7 @@ class Interpolation(Workload):
         self.shard_names = [name for name in self.shard_names if name.startswith(Sweeping.prefix)]
         widest = max(self.subject.classifier.shape.values // 4, 4 * len(self.subject.classes))
         most = int(np.clip(20_000_000 // (widest * self.steps), 4, 250))
-        facts = self._facts(Sweeping(self.steps), np.sort(self.order[block]), most, self._ends)
+        facts = self._facts(Sweeping(self.steps, self.skips), np.sort(self.order[block]), most, self._ends)
 
         # Each shard has the curves of its own worst pairs. Only the worst of all get pictures.
         so_far = join_shards([self._worst, {name: facts[name] for name in ("pairs", "curves")}])

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from robeval.runs.commands import recorded_settings
-from robeval.runs.metrics import Metric, RobustAccuracy
+from robeval.runs.metrics import BreakingPoint, Metric, RobustAccuracy
 from robeval.runs.record import Record
 from robeval.runs.run import Run
+from robeval.runs.statistics import Estimate
 from robeval.spec.methods import AUTO
 from robeval.spec.recipes import Recipe
 from robeval.spec.text import printable
@@ -63,14 +64,22 @@ def thresholds_text(run: Run) -> str:
     for metric in (_gateable(run, metric) for metric in run.estimates):
         estimate = metric.estimate(run.outcomes)
         assert estimate is not None
-        scale = 100 / metric.full_scale
-        bound = math.floor(estimate.low * scale) if metric.sign > 0 else min(math.ceil(estimate.high * scale), 99)
-        line = _line(str(metric), bound if metric.full_scale == 100 else f"{bound}%")
-        line += f"  # measured {metric.show(estimate.value)}"
-        # A floor of 0% would gate nothing.
-        tables["min" if metric.sign > 0 else "max"].append(f"# {line}" if metric.sign > 0 and not bound else line)
+        bound = _bound(metric, estimate)
+        line = f"{_line(str(metric), bound)}  # measured {metric.show(estimate.value)}"
+        if metric.sign < 0 or bound not in ("0", "0%"):  # a floor of nothing would gate nothing
+            tables["min" if metric.sign > 0 else "max"].append(line)
     body = "".join(f"\n[{name}]\n" + "\n".join(lines) + "\n" for name, lines in tables.items() if lines)
     return f"\n# Thresholds for robeval gate, each at the worse end of its 95% interval.{body}"
+
+
+def _bound(metric: Metric, estimate: Estimate) -> int | str:
+    if isinstance(metric, BreakingPoint):
+        # Spelling rounds to the nearest, so the bound starts a little lower.
+        low = math.floor(estimate.low) if metric.threat.is_sparse else 0.99 * estimate.low
+        return metric.threat.spelt(low)
+    scale = 100 / metric.full_scale
+    bound = math.floor(estimate.low * scale) if metric.sign > 0 else min(math.ceil(estimate.high * scale), 99)
+    return bound if metric.full_scale == 100 else f"{bound}%"
 
 
 def _gateable(run: Run, metric: Metric) -> Metric:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from robeval.gating.baseline import Baseline
 from robeval.gating.thresholds import Threshold
-from robeval.runs.metrics import WORST, ClassMean, Interference, available
+from robeval.runs.metrics import WORST, ClassMean, Interference, available, metric_of
 from robeval.runs.pairing import differences, differing_flags
 from robeval.runs.record import Record
 from robeval.runs.run import Run
@@ -49,7 +49,7 @@ def require_measured(record: Record, thresholds: list[Threshold], baseline: Base
         if isinstance(metric, Interference) and not plan.sweeps:
             raise InputError(f"{metric} was not measured in this run. Use robeval evaluate, or gate the model itself.")
         if threshold.attack and threshold.attack not in plan.attacks:
-            measured = some(f"{method}/{threat}" for method, threat in plan.attacks) or "none"
+            measured = some(metric_of(threat, method) for method, threat in plan.attacks) or "none"
             raise InputError(
                 f"{metric} was not measured with {threshold.attack.method} in this run. Attacks measured: {measured}. "
                 "To gate on a method other than auto, the metric must name it like that."
@@ -99,6 +99,6 @@ def require_trusted(run: Run, thresholds: Sequence[Threshold] = (), accept_infer
     serious = [check for check in run.checks if check.is_serious and check.name != WEAK_SEARCH]
     unnamed = {attack.threat for t in thresholds if (attack := t.attack) and not t.metric.names_method}
     names_any = any(threshold.metric.names_method for threshold in thresholds)
-    serious += weak_searches(run, among=unnamed if names_any else run.plan.threats)
+    serious += weak_searches(run, among=unnamed if names_any else run.plan.threats + run.plan.open_threats)
     if serious:
         raise UntrustworthyError(f"{run.folder} cannot be trusted. {serious[0].cause} {serious[0].remedy}")

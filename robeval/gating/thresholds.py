@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from robeval.runs.metrics import Metric
+from robeval.runs.metrics import BreakingPoint, Metric
 from robeval.spec.errors import InputError
 from robeval.spec.plan import Attack
 from robeval.spec.settings import Settings
+from robeval.spec.threats import Threat
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,12 @@ class Threshold:
         if kind == ("max" if metric.sign > 0 else "min"):
             better, flag = ("higher", "min") if metric.sign > 0 else ("lower", "max")
             raise InputError(f"--{kind} {name} would pass a worse model, because {better} is better. Use --{flag}.")
+        if (attack := metric.attack) and not attack.method.applies_to(attack.threat):
+            raise InputError(f"{name} does not apply: {attack.method} does not attack {attack.threat}.")
+        if isinstance(metric, BreakingPoint) and kind == "min":
+            if not (budget := Threat.parse(f"{metric.threat}:{text}").budget):
+                raise InputError(f"--min {name}={text} could never fail.")
+            return cls(kind, metric, budget)
         try:
             bound = float(text.removesuffix("%")) * (metric.full_scale / 100 if text.endswith("%") else 1)
         except ValueError:
@@ -30,8 +37,6 @@ class Threshold:
             raise InputError(f"--{kind} {name}={text}: the value must be {example}.")
         if kind != "min" and bound == metric.full_scale and not text.endswith("%"):
             raise InputError(f"--{kind} {name}={text} could never fail. Did you mean 1%?")
-        if (attack := metric.attack) and not attack.method.applies_to(attack.threat):
-            raise InputError(f"{name} does not apply: {attack.method} does not attack {attack.threat}.")
         return cls(kind, metric, bound)
 
     def __str__(self) -> str:

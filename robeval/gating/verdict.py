@@ -11,7 +11,7 @@ from robeval.gating.baseline import Baseline
 from robeval.gating.refusals import require_every_class, require_measured, require_trusted
 from robeval.gating.thresholds import Threshold
 from robeval.runs.commands import command_line
-from robeval.runs.metrics import WORST, Metric, available
+from robeval.runs.metrics import WORST, BreakingPoint, Metric, available
 from robeval.runs.outcomes import Outcomes
 from robeval.runs.run import Run
 from robeval.runs.statistics import Estimate
@@ -89,8 +89,9 @@ class Verdict:
     def _changes(self, baseline: Baseline) -> dict[str, Any]:
         (before, after), changes = _paired(baseline, self.run), {}
         for metric in (metric for metric in self.run.estimates if metric in available(before)):
-            if (old := metric.estimate(before)) and (change := metric.change(before, after)):
-                changes[str(metric)] = {"value": old.value, "change": change.to_json()}
+            old, new, change = metric.estimate(before), metric.estimate(after), metric.change(before, after)
+            if old and new and change:
+                changes[str(metric)] = {"value": old.value, "now": new.value, "change": change.to_json()}
         return changes
 
 
@@ -143,6 +144,10 @@ def _row(run: Run, threshold: Threshold, paired: tuple[Outcomes, Outcomes] | Non
         is_sample = not run.info.covers_all or (paired and len(paired[0].images) < run.info.data.images)
         hint = " It is judged on a sample, which more --time would enlarge." if is_sample else ""
         raise InputError(f"{metric} cannot be gated: there are no {metric.unit} of {some(empty)}.{hint}")
+    if is_drop and paired and isinstance(metric, BreakingPoint):
+        olds = [metric.estimate(paired[0], label) for label in estimates]
+        if not any(old and old.value for old in olds):
+            raise InputError(f"{metric} cannot drop: it is 0 in the baseline, which gets half of those images wrong.")
     label, worst = min(estimates.items(), key=lambda entry: standing(entry[1]))
     passed = standing(worst) >= floor - _ROUNDING
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robeval.measures.sampling import sampled_paths
 from robeval.spec.images import images_at_once, to_levels
 
 Classify = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # images, to predictions and probabilities
@@ -43,21 +44,33 @@ def blend(first: np.ndarray, second: np.ndarray, shares: np.ndarray) -> np.ndarr
     return np.einsum("se,pev->psv", weights, ends).reshape(len(first), len(shares), *first.shape[1:])
 
 
+def _blend_each(first: np.ndarray, second: np.ndarray, pairs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """One image for each entry of `pairs`, which is sorted."""
+    numbers, starts = np.unique(pairs, return_index=True)
+    own_shares = np.split(shares, starts[1:])
+    return np.concatenate([blend(first[[n]], second[[n]], own)[0] for n, own in zip(numbers, own_shares, strict=True)])
+
+
 def sweep(
-    classify: Classify, first: np.ndarray, second: np.ndarray, labels: np.ndarray, steps: int, batch: int = 1
+    classify: Classify,
+    first: np.ndarray,
+    second: np.ndarray,
+    labels: np.ndarray,
+    steps: int,
+    batch: int = 1,
+    skips: bool = False,
 ) -> Paths:
     """`labels` is (pairs, 2). `classify` gets enough images at a time to fill the model's `batch`."""
-    shares = np.linspace(0, 1, steps + 1)
-    points = max(images_at_once(first[0].size), batch)
-    pairs = max(1, points // len(shares))
-    parts = [
-        classify(blend(first[at : at + pairs], second[at : at + pairs], some).reshape(-1, *first.shape[1:]))
-        for at in range(0, len(first), pairs)
-        for some in np.split(shares, range(points, len(shares), points))
-    ]
-    predictions = np.concatenate([part[0] for part in parts]).reshape(len(first), -1)
-    probabilities = np.concatenate([part[1] for part in parts]).reshape(*predictions.shape, -1)
+    at_once = max(images_at_once(first[0].size) // 4, batch)
 
+    def visit(pairs: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parts = [
+            classify(_blend_each(first, second, pairs[at : at + at_once], points[at : at + at_once] / steps))
+            for at in range(0, len(pairs), at_once)
+        ]
+        return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+    predictions, probabilities = sampled_paths(visit, labels, steps, skips)
     np.nan_to_num(probabilities, copy=False)  # a trust check reports them
     # The trapezoid rule, on a scale of 0 to 100.
     areas = (probabilities.sum(axis=1, dtype=float) - probabilities[:, [0, -1]].sum(axis=1) / 2) * (100 / steps)

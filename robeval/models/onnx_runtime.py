@@ -120,6 +120,11 @@ class OnnxRuntime(Runtime):
 
         return onnx_networks(self, device)
 
+    def cheap_networks(self, device: Any) -> Iterator[Network]:
+        from robeval.models.twin.networks import onnx_networks
+
+        return onnx_networks(self, device, cheap=True)
+
     def layers(self) -> dict[str, list[str]]:
         nodes = onnx_graph.needed_for([self.scores_tensor], self.exposed.graph.node)
         pooling = [node.output[0] for node in nodes if node.op_type == "MaxPool"]

@@ -94,6 +94,10 @@ class Runtime(ABC):
         """Differentiable candidates for `logits`, fastest first."""
 
     @abstractmethod
+    def cheap_networks(self, device: Any) -> Iterator[Network]:
+        """Candidates in bfloat16, if there are any."""
+
+    @abstractmethod
     def tail(self, head: str) -> Tail | None:
         """None where a layer gives this output directly, or where the steps after the layers cannot be followed."""
 

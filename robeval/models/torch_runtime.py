@@ -114,6 +114,9 @@ class TorchRuntime(Runtime):
             raise NoTwinError("a part of it gives no gradient, as int8 layers, look-up tables and torch.no_grad() do")
         yield from chain(of_export, own) if recording.detaches() else chain(own, of_export)
 
+    def cheap_networks(self, device: Any) -> Iterator[Network]:
+        return self._copy.cheap_networks(device) if self._copy else iter(())
+
     def converted(self) -> OnnxRuntime:
         """Once, whether or not it works: a second export would name the layers differently."""
         if not self._conversion:

@@ -21,7 +21,9 @@ def gallery(run: Run, threat: Threat) -> Figure | None:
         return None
     width, height = max(5, _COLUMN * len(shown)), 3 * _ROW + 2 * _MARGIN
     # One set of axes in inches, from the top left: laying out a set for each picture takes several times as long.
-    figure = new_figure(width, height, f"Fooled by {threat}", layout="none")
+    figure = new_figure(
+        width, height, f"Breaking points of {threat}" if threat.is_open else f"Fooled by {threat}", layout="none"
+    )
     axes, found = figure.add_axes((0, 0, 1, 1)), run.facts["found"]
     for column, (place, paths) in enumerate(shown.items()):
         clean, changed = (read_image(path, run.recipe.levels) for path in paths)

@@ -1,9 +1,9 @@
 """A run's results in plain words, for a reader who knows no attack's name."""
 
-from robeval.runs.metrics import ACCURACY, AREA, RobustAccuracy
+from robeval.runs.metrics import ACCURACY, AREA, BreakingPoint, RobustAccuracy
 from robeval.runs.run import Run
 from robeval.runs.statistics import Estimate
-from robeval.spec.threats import KINDS
+from robeval.spec.threats import KINDS, Linf
 
 
 def _share(estimate: Estimate) -> str:
@@ -11,8 +11,26 @@ def _share(estimate: Estimate) -> str:
     return f"{estimate.hits:,} of {estimate.total:,} images ({estimate.value:.1%}; 95% interval {interval})"
 
 
+def breaking_points(run: Run) -> list[str]:
+    medians = {threat: run.estimates[BreakingPoint(threat)].value for threat in run.plan.open_threats}
+    if medians and not any(medians.values()):
+        return ["Half of the images need no change at all: the model gets them wrong."]
+    reached = {threat: value for threat, value in medians.items() if value < threat.budget}
+    sentences = [f"Over half of the images held in the whole search on {t}." for t in medians if t not in reached]
+    if reached:
+        sizes = ", or to ".join(threat.size_in_words(value) for threat, value in reached.items())
+        sentences.insert(0, f"Half of the images fall to {sizes}.")
+    # Under half a level, every value rounds back to the original's.
+    if any(isinstance(threat, Linf) and value * run.recipe.levels < 0.5 for threat, value in reached.items()):
+        sentences.append(
+            "So faint a change is lost when the image is saved to a file. It shows how fragile the model is, and an "
+            "attacker with files needs a whole level."
+        )
+    return sentences
+
+
 def findings(run: Run) -> list[str]:
-    estimates, sentences = run.estimates, []
+    estimates, sentences = run.estimates, breaking_points(run)
     if run.is_labelled:
         sentences.append(f"Left alone, the model is right on {_share(estimates[ACCURACY])}.")
     held = "is still right" if run.is_labelled else "keeps its answer"
@@ -38,7 +56,7 @@ def findings(run: Run) -> list[str]:
 
 def not_tested(run: Run) -> list[str]:
     gaps = [kind.summary for kind in KINDS.values() if kind not in run.plan.kinds]
-    if run.plan.attacks:
+    if any(type(threat) not in map(type, run.plan.open_threats) for threat in run.plan.threats):
         gaps.append("larger changes than those above")
     if not run.plan.sweeps:
         gaps.append("blends of two images")

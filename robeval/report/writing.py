@@ -11,7 +11,7 @@ from robeval.report.pages import write_page, write_run_page
 from robeval.report.style import as_png, plotting
 from robeval.runs.comparison import Comparison
 from robeval.runs.files import write_atomically
-from robeval.runs.metrics import RobustAccuracy
+from robeval.runs.metrics import metric_of
 from robeval.runs.run import Run
 
 _GALLERIES = 6
@@ -19,9 +19,9 @@ _GALLERIES = 6
 
 def write_run(run: Run) -> None:
     _write_tables(run.folder, run.tables)
-    threats, figures = run.plan.threats, dict[str, Figure | None]()
+    threats, figures = run.plan.threats or run.plan.open_threats, dict[str, Figure | None]()
     with plotting():
-        if threats:
+        if run.plan.attacks:
             figures["accuracy"] = attack_plots.accuracy_against_budget(run.plan, attack_plots.method_curves(run))
         for threat in threats[:: max(1, -(-len(threats) // _GALLERIES))]:
             figures[f"examples-{threat.slug}"] = galleries.gallery(run, threat)
@@ -37,7 +37,7 @@ def write_comparison(compared: Comparison) -> None:
         write_run(run)
     _write_tables(compared.folder, compared.tables)
     reference = compared.runs[compared.reference]
-    threats = [*map(RobustAccuracy, reference.plan.threats)]
+    threats = [*map(metric_of, reference.plan.threats + reference.plan.open_threats)]
     with plotting():
         figures = {"features": feature_plots.feature_maps(compared.runs)}
         if threats:

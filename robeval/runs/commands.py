@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from robeval.runs.record import Record
-from robeval.spec.plan import Plan, Sweeps
+from robeval.spec.plan import Plan
 from robeval.spec.settings import Settings
 
 _FEW_CLASSES = 50
@@ -18,6 +18,7 @@ def recorded_settings(record: Record, relative_to: Path = Path()) -> dict[str, A
     model, data, plan = record.model, record.data, record.plan
     paths = {"model": model.path, "data": data.path, "labels": data.table}
     budgets = {kind.kind: [threat.spelling for threat in plan.threats if type(threat) is kind] for kind in plan.kinds}
+    fixed = [f"{kind}:{','.join(spellings)}" for kind, spellings in budgets.items() if spellings]
     settings = {
         **{key: _nearby(path, relative_to) for key, path in paths.items() if path},
         "split": data.split,
@@ -29,9 +30,9 @@ def recorded_settings(record: Record, relative_to: Path = Path()) -> dict[str, A
         "layout": model.layout if record.geometry_stated else None,
         "head": model.head if len(model.outputs) > 1 else None,
         "threshold": model.threshold,
-        "threat": [f"{kind}:{','.join(spellings)}" for kind, spellings in budgets.items()],
+        "threat": [*fixed, *map(str, plan.open_threats)],
         "method": [str(method) for method in plan.methods] or ["auto"],
-        **vars(plan.sweeps or Sweeps.of(Settings())),
+        **(vars(plan.sweeps) if plan.sweeps else {}),
         "effort": plan.effort,
         "target": plan.target,
         "seed": plan.seed,

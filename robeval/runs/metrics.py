@@ -15,7 +15,7 @@ from robeval.spec.methods import AUTO, Method
 from robeval.spec.plan import Attack
 from robeval.spec.threats import KINDS, Threat
 
-WORST = "worst"
+WORST, _BREAKING = "worst", "breaking"
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Metric(ABC):
         metric: Metric
         if name in named:
             metric = named[name]
-        elif name.partition(":")[0] in KINDS:
-            metric = RobustAccuracy(Threat.parse(name))
-        elif threat.partition(":")[0] in KINDS:
-            metric = RobustAccuracy(Threat.parse(threat), Method.parse(method))
+        elif name.partition(":")[0] in (*KINDS, _BREAKING):
+            metric = _under_threat(name, None)
+        elif threat.partition(":")[0] in (*KINDS, _BREAKING):
+            metric = _under_threat(threat, Method.parse(method))
         else:
-            known = [*named, *(f"{kind}:{name.partition(':')[2] or 'BUDGET'}" for kind in KINDS)]
+            known = [*named, *(f"{kind}:{name.partition(':')[2] or 'BUDGET'}" for kind in KINDS), f"{_BREAKING}:KIND"]
             raise InputError(f"There is no metric '{text}'.{suggest(name, known)} Metrics: {', '.join(known)}.")
         return replace(metric, of_class=of_class if at else None)
 
@@ -127,13 +127,14 @@ class ClassMean(Metric):
 
 
 @dataclass(frozen=True)
-class RobustAccuracy(Metric):
+class UnderThreat(Metric):
     threat: Threat
     method: Method | None = None  # None is the worst case of all
 
     @property
     def name(self) -> str:
-        return f"{self.method}/{self.threat}" if self.method else str(self.threat)
+        name = f"{_BREAKING}:{self.threat}" if self.threat.is_open else str(self.threat)
+        return f"{self.method}/{name}" if self.method else name
 
     @property
     def attack(self) -> Attack:
@@ -143,6 +144,28 @@ class RobustAccuracy(Metric):
     def names_method(self) -> bool:
         return self.method is not None
 
+
+@dataclass(frozen=True)
+class BreakingPoint(UnderThreat):
+    """The median over all images. A misclassified one counts as 0, and an unbroken one as the search's limit.
+
+    A change is a share of the earlier value.
+    """
+
+    def show(self, value: float, signed: bool = False) -> str:
+        if signed:
+            return f"{value:+.1%}"
+        return f"over {self.threat.spelt(value)}" if value >= self.threat.budget else self.threat.spelt(value)
+
+    def _estimate(self, sides: list[Outcomes], label: int | None) -> Estimate:
+        chosen, limit = self._chosen(sides[0], label), self.threat.budget
+        curves = [side.curves[self.method, self.threat.kind] for side in sides]
+        *before, points = (np.minimum(curve.broken_at, curve.searched_to)[chosen].clip(max=limit) for curve in curves)
+        return statistics.paired_medians(before[0], points, limit) if before else statistics.median(points, limit)
+
+
+@dataclass(frozen=True)
+class RobustAccuracy(UnderThreat):
     def flags(self, outcomes: Outcomes, label: int | None = None) -> np.ndarray:
         return outcomes.held(self.threat, self.method)
 
@@ -179,12 +202,24 @@ CLEAN = (ACCURACY, ClassMean(is_f1=False), ClassMean(is_f1=True))
 INTERFERENCE = (AREA, Interference(is_area=False))
 
 
+def metric_of(threat: Threat, method: Method | None = None) -> UnderThreat:
+    return BreakingPoint(threat, method) if threat.is_open else RobustAccuracy(threat, method)
+
+
+def _under_threat(name: str, method: Method | None) -> UnderThreat:
+    threat = Threat.parse(name.removeprefix(f"{_BREAKING}:"))
+    if threat.is_open != name.startswith(_BREAKING):
+        example = f"{threat.kind}:{threat.example}"
+        raise InputError(f"There is no metric '{name}'. Write {example} or {_BREAKING}:{threat.kind}.")
+    return metric_of(threat, method)
+
+
 def available(outcomes: Outcomes) -> list[Metric]:
     """With each threat's worst case over the methods, and then each method's own figure."""
     clean = CLEAN if outcomes.predictions is not None else ()
     interference = INTERFERENCE if outcomes.pairs is not None and len(outcomes.classes) > 2 else ()
-    worst_cases = dict.fromkeys(RobustAccuracy(threat) for _, threat in outcomes.attacks)
-    by_method = [RobustAccuracy(threat, method) for method, threat in outcomes.attacks]
+    worst_cases = dict.fromkeys(metric_of(threat) for _, threat in outcomes.attacks)
+    by_method = [metric_of(threat, method) for method, threat in outcomes.attacks]
     return [*clean, *interference, *worst_cases, *by_method]
 
 

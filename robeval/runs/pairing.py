@@ -13,10 +13,11 @@ def differing_flags(scope: dict[str, Any], other: dict[str, Any]) -> list[str]:
 def differences(data: str, plan: Plan, record: Record) -> list[str]:
     """What keeps a run from being paired with one of this data and plan."""
     other = record.plan
+    own, others = ({threat for _, threat in side.attacks} for side in (plan, other))
     same = {
         "data": data == record.data.sha256,
-        "threats": set(plan.threats) == set(other.threats),
-        "methods": set(plan.threats) != set(other.threats) or set(plan.attacks) == set(other.attacks),
+        "threats": own == others,
+        "methods": own != others or set(plan.attacks) == set(other.attacks),
         "effort": plan.effort == other.effort,
         "target": plan.target == other.target,
         "pairs": not (plan.sweeps and other.sweeps) or (plan.sweeps, plan.seed) == (other.sweeps, other.seed),

@@ -54,7 +54,9 @@ class Results:
         best = np.full(len(self.facts["images"]["image"]), -1)
         if (found := self.facts.get("found")) is not None:
             places = np.flatnonzero(self._found_by(method, threat.kind) & threat.allows(found["distance"]))
-            places = places[np.lexsort((found["distance"][places], ~found["survives_png"][places]))]
+            # Within a budget, one that can be saved is the best. A breaking point's is the least.
+            is_second_best = ~found["survives_png"][places] & (not threat.is_open)
+            places = places[np.lexsort((found["distance"][places], is_second_best))]
             rows, firsts = np.unique(found["row"][places], return_index=True)
             best[rows] = places[firsts]
         return best

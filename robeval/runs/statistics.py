@@ -67,6 +67,33 @@ def paired_proportions(before: np.ndarray, after: np.ndarray) -> Estimate:
     return Estimate(value, max(-1, min(value, centre - spread)), min(1, max(value, centre + spread)), total)
 
 
+def median(values: np.ndarray, limit: float) -> Estimate:
+    """The least value that half do not exceed, between the order statistics that hold it at least 95% of the time."""
+    total, ordered = len(values), np.concatenate([[0], np.sort(values), [limit]])
+    log_ways = np.cumsum(np.log([1, *((total - count) / (count + 1) for count in range(total))]))
+    rank = int(np.sum(np.cumsum(np.exp(log_ways - total * math.log(2))) <= 0.025))
+    return Estimate(float(ordered[(total + 1) // 2]), float(ordered[rank]), float(ordered[total + 1 - rank]), total)
+
+
+def paired_medians(before: np.ndarray, after: np.ndarray, limit: float) -> Estimate:
+    """after / before − 1, by a bootstrap of the images. A rise counts up to the tenfold, since before may be 0.
+
+    On few images, or on whole numbers, resampled medians hardly vary. So each bound also allows the second median to
+    lie one image further out.
+    """
+    total, middle, random = len(before), (len(before) + 1) // 2, stream("bootstrap")
+
+    def changes(rows: np.ndarray) -> np.ndarray:
+        old = np.sort(before[rows])[middle - 1]
+        new = np.concatenate([[0], np.sort(after[rows]), [limit]])[middle - 1 : middle + 2]
+        return np.where(new == old, 0, new / max(old, 1e-30) - 1).clip(max=9)
+
+    lows, _, highs = np.array([changes(random.integers(total, size=total)) for _ in range(_RESAMPLES)]).T
+    value = float(changes(np.arange(total))[1])
+    low, high = (float(np.quantile(lows, 0.025)), float(np.quantile(highs, 0.975))) if total > 5 else (-1, 9)
+    return Estimate(value, min(low, value), max(high, value), total)
+
+
 def resampled_bounds(resamples: np.ndarray, counts: np.ndarray, extremes: tuple[float, float]) -> tuple[float, float]:
     """Of a mean, from its Bayesian bootstrap. `counts` has how many observations each resample is worth.
 

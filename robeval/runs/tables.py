@@ -7,6 +7,7 @@ import pandas as pd
 
 from robeval.runs.metrics import INTERFERENCE, RobustAccuracy, available
 from robeval.runs.results import Results
+from robeval.spec.threats import Threat
 
 _INTERFERENCE = [metric.name for metric in INTERFERENCE]
 
@@ -15,8 +16,12 @@ def all_tables(run: Results) -> dict[str, pd.DataFrame]:
     tables = {"metrics": _metrics(run), "images": _images(run), "classes": _classes(run)}
     if run.is_labelled:
         tables["confusion"] = _confusion(run)
-    if run.plan.attacks:
-        tables |= {"attacks": _attacks(run), "methods": _methods(run)}
+    if run.plan.threats:
+        tables |= {"attacks": _attacks(run, run.plan.threats), "methods": _methods(run)}
+    if run.plan.open_threats:
+        names = {"threat": "kind", "distance": "breaking_point"}
+        tables["breaking"] = breaking = _attacks(run, run.plan.open_threats).rename(columns=names)
+        breaking.loc[breaking.status == "misclassified", "breaking_point"] = 0
     if "pairs" in run.facts:
         tables |= {"pairs": _pairs(run), "sweeps": _sweeps(run), "intruders": _intruders(run)}
     if "features" in run.facts:
@@ -66,14 +71,14 @@ def _confusion(run: Results) -> pd.DataFrame:
     return table
 
 
-def _attacks(run: Results) -> pd.DataFrame:
+def _attacks(run: Results, threats: list[Threat]) -> pd.DataFrame:
     images, parts = run.facts["images"], []
     columns = ["method", "adversarial_label", "distance", "survives_png", "example", "original"]
     found = pd.DataFrame(run.facts.get("found"), columns=columns)
     found = found.astype({"adversarial_label": "Int64", "survives_png": "boolean", "distance": float})
     if not run.plan.images:
         found["example"] = found["original"] = ""
-    for threat in run.plan.threats:
+    for threat in threats:
         best, status = run.findings(threat), run.outcomes.statuses(threat)
         head = pd.DataFrame({"id": images["id"], "threat": str(threat), "label": images["label"], "status": status})
         parts.append(head.join(found.reindex(best).reset_index(drop=True)))

@@ -127,7 +127,7 @@ def baseline(stored: dict[str, Any]) -> View:
     for name, entry in stored["metrics"].items():
         metric, change = Metric.parse(name), entry["change"]
         estimate = Estimate(change["value"], change["low"], change["high"], change["total"])
-        now = entry["value"] + estimate.value
+        now = entry.get("now", entry["value"] + estimate.value)
         rows.append([name, metric.show(entry["value"]), metric.show(now), metric.show_estimate(estimate, signed=True)])
     title = f"Against the baseline, {shortened(stored['model']['name'], 40)}"
     return View(title, ["metric", "baseline", "now", "change (95% interval)"], rows)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from robeval.runs.files import Table
+from robeval.runs.metrics import metric_of
 from robeval.runs.results import Results
 from robeval.spec.checks import Check
 from robeval.spec.methods import Method
@@ -36,13 +37,14 @@ def weak_searches(run: Results, among: Collection[Threat]) -> list[Check]:
     remedy = (
         "Export the float network itself to ONNX, from the normalised image to its logits, without thresholds, "
         "look-up tables or custom operators. To gate on the weaker figure instead, name its method in the metric: "
-        f"{method}/{threat}."
+        f"{metric_of(threat, method)}."
     )
     return [Check(WEAK_SEARCH, cause, remedy, "serious")]
 
 
 def _weak_survivors(run: Results, searched: Table, method: Method, threat: Threat) -> int:
-    survives = run.findings(threat)[searched["row"]] < 0
+    # A weak search overstates a breaking point even where it finds one.
+    survives = (run.findings(threat)[searched["row"]] < 0) | (threat.is_open and not threat.is_sparse)
     own = run.searched_by(method, threat) & survives
     blind = np.unique(searched["image"][own & (often("flat", searched) | (searched["gradients"] == 0))])
     if not threat.is_sparse:

@@ -29,7 +29,7 @@ def attack(
     kept = [
         (place, found)
         for place, found in probe.findings.items()
-        if method.is_minimal or _is_needed(found, pngs.get(place), budgets)
+        if method.is_minimal or threat.is_open or _is_needed(found, pngs.get(place), budgets)
     ]
     return {name: values.cpu().numpy() for name, values in effort.items()}, [*kept, *pngs.items()]
 

@@ -42,6 +42,10 @@ class Ball(ABC):
     def length(self, change: Tensor) -> Tensor: ...
 
     @abstractmethod
+    def fitted(self, change: Tensor, lengths: Tensor) -> Tensor:
+        """In place, the nearest changes on the surfaces of balls of these radii."""
+
+    @abstractmethod
     def rounded(self, rows: Tensor, x: Tensor) -> Tensor:
         """A near image of the data's depth, inside the ball where there is one."""
 
@@ -75,6 +79,9 @@ class Box(Ball):
     def length(self, change: Tensor) -> Tensor:
         return change.flatten(1).abs().amax(1)
 
+    def fitted(self, change: Tensor, lengths: Tensor) -> Tensor:
+        return change.clamp_(each(-lengths, change), each(lengths, change))
+
     def rounded(self, rows: Tensor, x: Tensor) -> Tensor:
         slack = self.levels / 2 * ROUNDING_SLACK
         lowest, highest = (self.low[rows] * self.levels - slack).ceil(), (self.high[rows] * self.levels + slack).floor()
@@ -103,6 +110,9 @@ class Sphere(Ball):
 
     def length(self, change: Tensor) -> Tensor:
         return torch.linalg.vector_norm(change.flatten(1), dim=1)
+
+    def fitted(self, change: Tensor, lengths: Tensor) -> Tensor:
+        return change.mul_(each(lengths / self.length(change).clamp_(min=1e-30), change))
 
     def rounded(self, rows: Tensor, x: Tensor) -> Tensor:
         """Rounding changes the length, so this finds the largest multiple of the change that fits once rounded."""

@@ -12,14 +12,14 @@ from robeval.search.tracks import Tracks
 Move = Callable[[Tracks, Tensor, int], Tensor]
 
 
-def descend(ball: Ball, tracks: Tracks, loss: Loss, steps: int, move: Move) -> None:
+def descend(ball: Ball, tracks: Tracks, loss: Loss, steps: int, move: Move, cheap: bool = False) -> None:
     """Leaves the surviving tracks at their last point, with its logits."""
     probe = ball.probe
     for step in probe.steps(steps + 1, tracks):
         if step == steps:
             tracks.logits = probe.logits(tracks.rows, tracks.x)
         else:
-            tracks.logits, gradient = probe.gradient(tracks, tracks.x, loss)
+            tracks.logits, gradient = probe.gradient(tracks, tracks.x, loss, cheap=cheap)
             tracks.x = ball.project(tracks.rows, move(tracks, gradient, step))
     tracks.keep(probe.standing[tracks.rows])
 

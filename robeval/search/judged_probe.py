@@ -13,7 +13,7 @@ from robeval.search.probe import Loss, Probe
 from robeval.search.tracks import Tracks
 from robeval.spec.images import pixel_hash, stream
 from robeval.spec.task import Task
-from robeval.spec.threats import Threat
+from robeval.spec.threats import ROUNDING_SLACK, Threat
 
 _LATE = 0.9  # the share of a search after which a success suggests that more steps would find more
 # A gradient is dead where the true one is zero or not finite, and flat if passing through dead layers does not help.
@@ -31,10 +31,8 @@ class JudgedProbe(Probe):
         seed: object = 0,
         *,
         black_box: bool = False,
-        minimises: bool = False,
     ) -> None:
-        """A confirmed example retires its image. If the probe `minimises`, it shrinks the image's radius instead."""
-        self.model, self.threat, self.task, self.minimises = model, threat, task, minimises
+        self.model, self.threat, self.task = model, threat, task
         self.has_gradients = model.twin is not None and not black_box
         self.findings: dict[int, Finding] = {}
         self.share, self.slack, self.is_rough = 0.0, model.slack, model.classifier.runtime.is_quantised
@@ -51,6 +49,10 @@ class JudgedProbe(Probe):
         self.standing = torch.tensor(task.can_fail(labels), device=model.device)
         self.radius = torch.full([len(pixels)], threat.budget, dtype=torch.float64, device=model.device)
 
+        self.budget = threat.budget
+        self.distance = torch.full_like(self.radius, torch.inf)  # of each image's least confirmed example
+        self._least_seen = self.distance.clone()
+
         every = torch.arange(len(pixels), device=model.device)
         self._clean_lead = self.lead(self.clean_logits, every)
         self._best_lead, self._expected_lead = self._clean_lead.clone(), self._clean_lead.clone()
@@ -59,7 +61,8 @@ class JudgedProbe(Probe):
     @property
     def closed(self) -> Tensor:
         """The share of each image's margin that the search has closed, up to 1."""
-        return self._share_of_margin(self._best_lead)
+        by_size = (self.radius / self._least_seen).clamp(max=1).float()
+        return self._share_of_margin(self._best_lead).maximum(by_size)
 
     @property
     def promised(self) -> Tensor:
@@ -69,21 +72,53 @@ class JudgedProbe(Probe):
         self._expected_lead.scatter_reduce_(0, rows, leads.nan_to_num(-torch.inf), "amax")
 
     def logits(self, rows: Tensor, x: Tensor, *, in_budget: bool = True) -> Tensor:
-        logits = self.model.logits(x) if len(x) else self.clean_logits[:0]
-        self._count("queries", rows)
+        logits = self.peek(rows, x)
         self._review(rows, x, logits, in_budget)
         return logits
 
-    def gradient(self, tracks: Tracks, x: Tensor, loss: Loss, *, in_budget: bool = True) -> tuple[Tensor, Tensor]:
-        logits, gradient = self._differentiate(tracks, x, loss)
+    def gradient(
+        self, tracks: Tracks, x: Tensor, loss: Loss, *, in_budget: bool = True, cheap: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        logits, gradient = self.explore(tracks, x, loss, cheap)
+        self._review(tracks.rows, x, logits, in_budget, is_rough=cheap and self.model.cheap_twin is not None)
+        return logits, gradient
+
+    def explore(self, tracks: Tracks, x: Tensor, loss: Loss, cheap: bool = False) -> tuple[Tensor, Tensor]:
+        """A gradient whose input the judge does not see. A search for the least change passes many that would do."""
+        logits, gradient = self._differentiate(tracks, x, loss, cheap=cheap)
         self._count("gradients", tracks.rows)
         if (dead := _is_flat(gradient)).any():
             _, gradient[dead] = self._differentiate(tracks[dead], x[dead], loss, revive=True)
             self._count("dead", tracks.rows[dead])
             self._count("flat", tracks.rows[_is_flat(gradient)])
             gradient.nan_to_num_(0, 0, 0)
-        self._review(tracks.rows, x, logits, in_budget)
         return logits, gradient
+
+    def peek(self, rows: Tensor, x: Tensor) -> Tensor:
+        """Logits whose input the judge does not see."""
+        self._count("queries", rows)
+        return self.model.logits(x) if len(x) else self.clean_logits[:0]
+
+    def offer(self, rows: Tensor, x: Tensor) -> Tensor:
+        """Which of these inputs the judge confirms. Each image keeps its least example, and none retires."""
+        images = rows.cpu().numpy()
+        confirmed = self._judge(images, x.cpu().numpy()) if len(x) else {}
+        for place, finding in confirmed.items():
+            if (image := int(images[place])) not in self.findings or finding.distance < self.findings[image].distance:
+                self.findings[image], self.distance[image] = finding, finding.distance
+        return torch.tensor([place in confirmed for place in range(len(rows))], dtype=torch.bool, device=rows.device)
+
+    def offer_smaller(self, rows: Tensor, x: Tensor, sizes: Tensor) -> None:
+        """Of inputs that seem to fool the model, one for each image. Those beyond the budget show how near it came."""
+        self._least_seen[rows] = self._least_seen[rows].minimum(sizes)
+        is_due = (sizes < self.distance[rows]) & self.threat.allows(sizes)
+        self.offer(rows[is_due], x[is_due])
+        self.standing &= self.distance > self.radius + ROUNDING_SLACK
+
+    def aim(self, rows: Tensor, radius: Tensor) -> None:
+        """Searches these images alone from now on, each until it has an example within its radius."""
+        self.radius[rows], self.budget = radius.to(self.radius), float(radius.max())
+        self.standing = torch.zeros_like(self.standing).index_fill_(0, rows, True)
 
     def random(self, rows: Tensor, *shape: int) -> Tensor:
         draws = np.empty((len(rows), *shape), np.float32)
@@ -97,8 +132,10 @@ class JudgedProbe(Probe):
     def reached(self, share: float) -> None:
         self.share = share
 
-    def _differentiate(self, tracks: Tracks, x: Tensor, loss: Loss, revive: bool = False) -> tuple[Tensor, Tensor]:
-        return self.model.gradient(x, lambda logits, part: loss(logits, tracks[part]), revive)
+    def _differentiate(
+        self, tracks: Tracks, x: Tensor, loss: Loss, revive: bool = False, cheap: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        return self.model.gradient(x, lambda logits, part: loss(logits, tracks[part]), revive, cheap)
 
     def _share_of_margin(self, lead: Tensor) -> Tensor:
         return (1 - lead / self._clean_lead.clamp(max=-1e-20)).nan_to_num().clamp(0, 1)
@@ -106,7 +143,7 @@ class JudgedProbe(Probe):
     def _count(self, name: str, rows: Tensor) -> None:
         self.counts[name] += rows.bincount(minlength=len(self.clean))
 
-    def _review(self, rows: Tensor, x: Tensor, logits: Tensor, in_budget: bool) -> None:
+    def _review(self, rows: Tensor, x: Tensor, logits: Tensor, in_budget: bool, is_rough: bool = False) -> None:
         """Hands the judge each image's most promising input."""
         lead = self.lead(logits, rows)
         is_number = lead.isfinite()
@@ -119,24 +156,13 @@ class JudgedProbe(Probe):
         if not len(promising):
             return
         promising = promising[Tracks(rows[promising]).best_of_each_image(lead[promising])]
-        images = rows[promising].cpu().numpy()
-        confirmed = self._judge(images, x[promising].cpu().numpy())
-        for place, finding in confirmed.items():
-            self._keep(int(images[place]), finding)
-        is_confirmed = torch.zeros_like(promising, dtype=torch.bool)
-        is_confirmed[list(confirmed)] = True
-        if not self.minimises:
-            self.standing[rows[promising[is_confirmed]]] = False
+        images, is_confirmed = rows[promising], self.offer(rows[promising], x[promising])
+        fallen = images[is_confirmed & (self.distance[images] <= self.radius[images] + ROUNDING_SLACK)]
+        self.standing[fallen] = False
         if self.share > _LATE:
-            self._count("late", rows[promising[is_confirmed]])
-        if in_budget:
-            self._count("denied", rows[promising[(lead[promising] > self.slack) & ~is_confirmed]])
-
-    def _keep(self, image: int, finding: Finding) -> None:
-        if image not in self.findings or finding.distance < self.findings[image].distance:
-            self.findings[image] = finding
-            if self.minimises:
-                self.radius[image] = finding.distance
+            self._count("late", fallen)
+        if in_budget and not is_rough:
+            self._count("denied", images[(lead[promising] > self.slack) & ~is_confirmed])
 
 
 def _is_flat(gradient: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from robeval.models.batches import best_batch
 from robeval.models.classifier import Classifier
 from robeval.models.runtime import NoTwinError
 from robeval.models.twin.backward import pass_through_dead_layers
-from robeval.models.twin.twin import CLOSE, Twin, build_twin, choose_device
+from robeval.models.twin.twin import CLOSE, Twin, build_twin, cheap_copy, choose_device
 from robeval.spec import deadline
 
 
@@ -30,6 +30,7 @@ class SearchModel:
                 self.twin = build_twin(classifier, trial_pixels, self.device)
             except NoTwinError as error:
                 self.why_no_twin = str(error)
+        self.cheap_twin = cheap_copy(self.twin, trial_pixels) if self.twin else None
         # On a CPU, onnxruntime's forward pass is the faster, as long as it can take whole batches.
         self._twin_is_faster = self.on_gpu or not classifier.runtime.quick_is_batched
         # A twin that rounds differently from the file gives only the direction, and the file says how far it led.
@@ -45,15 +46,17 @@ class SearchModel:
         if not (self._twin_is_trusted and self._twin_is_faster):
             return torch.from_numpy(self.classifier.logits(x.cpu().numpy())).to(x.device)
         with torch.no_grad():
-            return self._in_batches(len(x), lambda part: (self._run(x[part]),))[0]
+            return self._in_batches(len(x), lambda part: (self._run(self.twin, x[part]),))[0]
 
     def gradient(
-        self, x: Tensor, loss: Callable[[Tensor, slice], Tensor], revive: bool = False
+        self, x: Tensor, loss: Callable[[Tensor, slice], Tensor], revive: bool = False, cheap: bool = False
     ) -> tuple[Tensor, Tensor]:
+        twin = self.cheap_twin if cheap and self.cheap_twin else self.twin
+
         def differentiate(part: slice) -> tuple[Tensor, Tensor]:
-            assert self.twin is not None
+            assert twin is not None
             with torch.enable_grad():
-                logits = self._run(inputs := self.twin.inside(x[part]).requires_grad_())
+                logits = self._run(twin, inputs := twin.inside(x[part]).requires_grad_())
                 if revive:
                     pass_through_dead_layers(logits)
                 return logits.detach(), torch.autograd.grad(loss(logits, part).sum(), inputs)[0]
@@ -61,14 +64,14 @@ class SearchModel:
         logits, gradient = self._in_batches(len(x), differentiate)
         return logits if self._twin_is_trusted else self.logits(x), gradient.contiguous()
 
-    def _run(self, x: Tensor) -> Tensor:
+    def _run(self, twin: Twin | None, x: Tensor) -> Tensor:
         """torch compiles its kernels again for each new batch size, so small images are padded to a few sizes."""
-        assert self.twin is not None
+        assert twin is not None
         multiple = max(4, 1 << max(0, len(x).bit_length() - 3))  # four sizes to an octave
         if self.batch < 32 or len(x) == 1 or not (spare := -len(x) % multiple):
-            return self.twin(x)
+            return twin(x)
         padding = x.detach()[:1].expand(spare, -1, -1, -1)
-        return self.twin(torch.cat([x, padding]))[: len(x)]
+        return twin(torch.cat([x, padding]))[: len(x)]
 
     def _in_batches(self, count: int, run: Callable[[slice], tuple[Tensor, ...]]) -> list[Tensor]:
         results, start = [], 0

@@ -22,6 +22,7 @@ class Probe(ABC):
     clean_logits: Tensor
     threat: Threat
     task: Task
+    budget: float  # the largest radius
     radius: Tensor  # each image's own budget, in float64
     has_gradients: bool
     is_rough = False  # whether rounding inside the model makes its logits jitter
@@ -34,8 +35,10 @@ class Probe(ABC):
         """Pass `in_budget=False` for inputs that may lie outside the threat, so that they count as no progress."""
 
     @abstractmethod
-    def gradient(self, tracks: Tracks, x: Tensor, loss: Loss, *, in_budget: bool = True) -> tuple[Tensor, Tensor]:
-        """The logits, and the gradient of the loss."""
+    def gradient(
+        self, tracks: Tracks, x: Tensor, loss: Loss, *, in_budget: bool = True, cheap: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The logits, and the gradient of the loss. `cheap` allows a faster pass, which errs by a hundredth or two."""
 
     @abstractmethod
     def random(self, rows: Tensor, *shape: int) -> Tensor:

@@ -9,7 +9,7 @@ from robeval.spec.images import images_at_once
 
 
 def pixel_budget(probe: Probe) -> int:
-    return min(int(probe.threat.budget), probe.clean[0, 0].numel())
+    return min(int(probe.budget), probe.clean[0, 0].numel())
 
 
 def perturbed(probe: Probe, tracks: Tracks) -> Tensor:

@@ -56,7 +56,8 @@ class Method:
         return self.gradients != "unused"
 
     def applies_to(self, threat: Threat) -> bool:
-        return isinstance(threat, tuple(self.threats)) and threat.budget <= self.largest_budget
+        is_answered = self == AUTO or not threat.is_open
+        return isinstance(threat, tuple(self.threats)) and threat.budget <= self.largest_budget and is_answered
 
     def passes(self, threat: Threat) -> int:
         return next(passes for family, passes in self.threats.items() if isinstance(threat, family))

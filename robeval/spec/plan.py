@@ -10,7 +10,7 @@ from robeval.spec.settings import Settings
 from robeval.spec.task import Targeted, Task
 from robeval.spec.threats import Threat
 
-DEFAULT_SUITE = Threat.parse_list("pixels:1,5, linf:2/255,8/255, l2:0.5")
+DEFAULT_SUITE = Threat.parse_list("pixels:1,5, pixels, linf:2/255,8/255, linf, l2:0.5, l2")
 
 
 class Attack(NamedTuple):
@@ -25,8 +25,8 @@ class Sweeps:
     steps: int
 
     @classmethod
-    def of(cls, settings: Settings) -> "Sweeps":
-        return cls(settings.pairs, settings.per_class, settings.steps)
+    def of(cls, settings: Settings) -> "Sweeps | None":
+        return cls(settings.pairs, settings.per_class, settings.steps) if settings.pairs else None
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,22 @@ class Plan:
         sweeps: Sweeps | None = None,
         layers: tuple[str, ...] | None = None,
     ) -> "Plan":
-        effort, target = (settings.effort, settings.target) if attacks else ("standard", None)
+        effort = settings.effort if attacks or sweeps else "standard"
+        target = settings.target if attacks else None
         return cls(attacks, sweeps, layers, effort, target, settings.seed, settings.images is not False)
 
     @property
     def threats(self) -> list[Threat]:
-        return list(dict.fromkeys(threat for _, threat in self.attacks))
+        """Those with a budget."""
+        return list(dict.fromkeys(threat for _, threat in self.attacks if not threat.is_open))
+
+    @property
+    def open_threats(self) -> list[Threat]:
+        return [threat for _, threat in self.attacks if threat.is_open]
 
     @property
     def kinds(self) -> list[type[Threat]]:
-        return list(dict.fromkeys(map(type, self.threats)))
+        return list(dict.fromkeys(type(threat) for _, threat in self.attacks))
 
     @property
     def methods(self) -> list[Method]:
@@ -66,7 +72,7 @@ class Plan:
         return [method for method, other in self.attacks if other == threat]
 
     def budgets_of(self, method: Method, kind: type[Threat]) -> list[Threat]:
-        return sorted(threat for other, threat in self.attacks if other == method and type(threat) is kind)
+        return sorted(threat for threat in self.threats if type(threat) is kind and (method, threat) in self.attacks)
 
     def task(self, classes: list[str]) -> Task:
         return Task() if self.target is None else Targeted(class_index(self.target, classes))
@@ -93,7 +99,7 @@ def attacks_of(settings: Settings, fallback: list[Threat]) -> tuple[Attack, ...]
     methods = settings.methods
     threats = settings.threats or [threat for threat in fallback if any(m.applies_to(threat) for m in methods)]
     if not threats:
-        raise InputError("Give a budget to attack with, such as --threat pixels:5 or --threat linf:2/255.")
+        raise InputError("Give a budget, such as --threat pixels:5; or --threat linf for breaking points.")
     for method in methods:
         if not any(method.applies_to(threat) for threat in threats):
             suitable = " or ".join(map(str, method.example_threats))

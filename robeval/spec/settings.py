@@ -134,7 +134,7 @@ class Settings(Checked):
     head: str | None = None
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
 
-    pairs: Annotated[int, Field(ge=1, le=limits.PAIRS)] = 500
+    pairs: Annotated[int, Field(ge=0, le=limits.PAIRS)] = 500
     per_class: Annotated[int, Field(ge=1)] | None = None
     steps: Annotated[int, Field(ge=2, le=limits.STEPS)] = 100
     pair: tuple[Path, Path] | None = None

@@ -30,7 +30,7 @@ def repeated(measure):
     return results[0]._replace(seconds=fmean(result.seconds for result in results))
 
 
-def _timed(subject, plan, device="cpu"):
+def timed(subject, plan, device="cpu"):
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(out=Path(folder), device=device)
         measurement = Measurement.of("evaluate", settings, replace(plan, images=False), subject)
@@ -45,7 +45,7 @@ def attack(subject, method, threat, device="cpu"):
     """The time includes building the twin, judging, the search for 8-bit examples, the shards and the checks."""
 
     def measure():
-        run, seconds = _timed(subject, Plan((Attack(Method.parse(method), threat),)), device)
+        run, seconds = timed(subject, Plan((Attack(Method.parse(method), threat),)), device)
         queries = run.facts["searched"]["queries"].sum() + run.facts["searched"]["gradients"].sum()
         return Result(int(run.outcomes.held(threat).sum()), int(queries), seconds)
 
@@ -53,5 +53,5 @@ def attack(subject, method, threat, device="cpu"):
 
 
 def sweep(subject, pairs):
-    run, seconds = _timed(subject, Plan(sweeps=Sweeps(pairs, None, 100)))
+    run, seconds = timed(subject, Plan(sweeps=Sweeps(pairs, None, 100)))
     return run.facts["pairs"], seconds

@@ -14,6 +14,7 @@ from robeval.models.runtime import Network, NoTwinError
 from robeval.models.tail.of_onnx import has_unreached_layer
 from robeval.models.tail.readout import Readout
 from robeval.models.twin.backward import pass_through_steps
+from robeval.models.twin.bfloat16 import use_bfloat16
 from robeval.models.twin.graph import Graph
 from robeval.models.twin.optimise import channels_last, optimise
 from robeval.models.twin.registry import OPERATORS
@@ -69,13 +70,15 @@ def _batchings_of(model: onnx.ModelProto, runtime: OnnxModel, layers: tuple[str,
     yield Batching(graph, partial(_in_fixed_batches, mapped, runtime.batch or 1), is_direct=False)
 
 
-def onnx_networks(runtime: OnnxModel, device: torch.device) -> Iterator[Network]:
+def onnx_networks(runtime: OnnxModel, device: torch.device, cheap: bool = False) -> Iterator[Network]:
     if has_unreached_layer(runtime.exposed.graph, runtime.readout.names):
         raise NoTwinError("a part of it sees the image only through a threshold")
     for graph, run, is_direct in batchings(runtime):
         optimise(graph)
         if is_direct and device.type == "cpu":
             speed_up_stem(graph)
+        if cheap and not use_bfloat16(graph):
+            return
         graph.to(device)
         yield partial(_only_output, run)
 

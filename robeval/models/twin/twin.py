@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from robeval.models.batches import MASKED_BELOW
 from robeval.models.classifier import Classifier
 from robeval.models.runtime import Network, NoTwinError
 from robeval.models.twin.backward import pass_through_dead_layers
+from robeval.models.twin.bfloat16 import is_fast_here
 from robeval.models.twin.registry import straight_through
 from robeval.spec.errors import InputError, cause
 from robeval.spec.images import stream
@@ -23,6 +25,8 @@ CLOSE = 0.1  # int8 and float16 files round differently from the twin; the judge
 _INSETS = (1e-5, 1.01 / 255)
 # A gradient must point the right way in most of these tries, with steps of this size. Noise does in half.
 _TRIES, _STEP, _MOSTLY = 32, 2 / 255, 0.8
+# ResNet-50 in bfloat16, the roughest of those tried, errs by 2% of the logits' range, and its gradients' cosine is 0.8.
+_CHEAP_ERROR, _CHEAP_LIKENESS = 0.05, 0.6
 
 
 class Twin(torch.nn.Module):
@@ -94,6 +98,28 @@ def build_twin(classifier: Classifier, pixels: np.ndarray, device: torch.device)
     if not _keeps_its_promise(best, x, actual) and np.mean(_gains(best, x) >= 0) < _MOSTLY:
         raise NoTwinError("its gradients are noise: a step along one helps the model about as often as it hurts")
     return best
+
+
+def cheap_copy(twin: Twin, pixels: np.ndarray) -> Twin | None:
+    """One in bfloat16, where that is faster, and its logits and gradients are near the twin's on these images."""
+    classifier, x = twin.classifier, torch.from_numpy(pixels[:2])
+    if (
+        twin.device.type != "cpu"
+        or not classifier.shape.is_large
+        or classifier.runtime.is_rounded
+        or not is_fast_here()
+    ):
+        return None
+    logits, gradient = _differentiated(twin, x)
+    for network in classifier.runtime.cheap_networks(twin.device):
+        cheap = Twin(network, classifier, twin.device)
+        cheap.inset = twin.inset
+        with suppress(NoTwinError, RuntimeError):
+            rough_logits, rough_gradient = _differentiated(cheap, x)
+            error = (rough_logits - logits).abs().max() / (logits.amax(1) - logits.amin(1)).min()
+            alike = torch.cosine_similarity(rough_gradient.flatten(1), gradient.flatten(1), eps=1e-30).min()
+            return cheap if error < _CHEAP_ERROR and alike > _CHEAP_LIKENESS else None
+    return None
 
 
 def _candidates(classifier: Classifier, device: torch.device, reasons: list[str]) -> Iterator[Twin]:

@@ -7,6 +7,8 @@ And each image that breaks brings in the next nearest few, and as many more of t
 audited in turn; one that achieved little passes on only the images that it nearly broke. Where the gradients prove to
 lie, no sample is trusted: every survivor is searched again.
 
+Breaking points get the same audit, with their own history's measure of a gain.
+
 After each block, the audit looks at all the images so far, and asks only for the searches that they have not had. It
 depends on the history alone, never on shards, workers or time.
 """
@@ -41,18 +43,28 @@ _SPARSE = (
     Rule(nearest=25, sampled=0, reach=0, nearly=0.05, alarming_share=0.15),
     Rule(nearest=2, sampled=0, reach=0),
 )
+# For breaking points. A pixel more or less is a large share of a few, so their gains count for less.
+_DENSE_CURVE = (
+    Rule(nearest=0, sampled=3, reach=0.7, alarming_gain=0.05, alarming_share=0.1),
+    Rule(nearest=0, sampled=2, reach=0.7),
+)
+_SPARSE_CURVE = (
+    Rule(nearest=0, sampled=3, reach=0.1, alarming_gain=0.2, alarming_share=1),
+    Rule(nearest=0, sampled=2, reach=0.1),
+)
+_RULES = {(False, False): _DENSE, (False, True): _SPARSE, (True, False): _DENSE_CURVE, (True, True): _SPARSE_CURVE}
 _FEWEST_ALARMING = 4  # images broken
 _FOLLOWERS = 3
 _SURPRISE = 1.3  # gradients lie if, on most survivors, the search finds so many times what they promised
 _STUCK = 0.15  # an image that closed less, though its gradient promised all, may lie on a plateau
-_LEFT_ON_PURPOSE = 0.1  # of the gap to the boundary: a level stops early on what cannot win, which is no fault
 _PATIENT_LEVEL = 2
 
 
-def auto_passes(history: History, ranks: np.ndarray, effort: str, side_readouts: int) -> Iterator[Pass]:
+def auto_passes(
+    history: History, among: np.ndarray, ranks: np.ndarray, effort: str, side_readouts: int
+) -> Iterator[Pass]:
     """The caller adds each pass to the history before it takes the next. Samples take the lowest `ranks`."""
-    everywhere = np.ones(len(ranks), bool)
-    yield from Audit(history, Route(), ranks, effort).passes(everywhere)
+    yield from Audit(history, Route(), ranks, effort).passes(among)
     # Gradients may vanish on a few images only, which a sample would miss. Until a dead layer wakes, the logits stand
     # still, so the first level took such an image for hopeless.
     dead = history.dead & ~history.flat & history.waiting(_PATIENT_LEVEL, Route(dead_layer=True))
@@ -60,14 +72,14 @@ def auto_passes(history: History, ranks: np.ndarray, effort: str, side_readouts:
         yield Pass(np.flatnonzero(dead), "a dead layer", _PATIENT_LEVEL, Route(dead_layer=True))
     yield from Audit(history, Route(black_box=True), ranks, effort).passes(history.flat)
     for side in range(side_readouts):
-        yield from Audit(history, Route(side=side), ranks, effort).passes(everywhere)
+        yield from Audit(history, Route(side=side), ranks, effort).passes(among)
 
 
 class Audit:
     def __init__(self, history: History, route: Route, ranks: np.ndarray, effort: str) -> None:
         self.history, self.route, self.ranks, self.effort = history, route, ranks, effort
         self.closed, self.promised = history.closed[route], history.promised[route]
-        self.rules = _SPARSE if history.threat.is_sparse else _DENSE
+        self.rules = _RULES[history.threat.is_open, history.threat.is_sparse]
 
     def passes(self, among: np.ndarray) -> Iterator[Pass]:
         if not len(new := np.flatnonzero(among & self.history.waiting(0, self.route))):
@@ -77,7 +89,7 @@ class Audit:
             return
         gain, is_alarmed, are_lying = 0.0, True, self._gradients_lie()
         for level, rule in enumerate(self.rules, 1):
-            before = np.fmax.reduce(self.closed[:level])
+            before = self.history.before(level, self.route)
             survivors = np.flatnonzero(before < BROKEN)
             survivors = survivors[np.lexsort((self.ranks[survivors], -before[survivors]))]  # the nearest first
             chosen, reason = survivors[before[survivors] + rule.nearly * gain > 1], "nearly broken"
@@ -89,7 +101,7 @@ class Audit:
                 chosen, reason = np.concatenate([chosen, self._audited(level, before, survivors)]), "audit"
             yield from self._widening(level, before, survivors, Pass(chosen, reason, level, self.route))
 
-            gain, broken = self._gain(level, before), np.sum(self.closed[level] == BROKEN)
+            gain, broken = self.history.gain(level, self.route), self.history.fallen(level, self.route).sum()
             alarming_count = max(_FEWEST_ALARMING, rule.alarming_share * np.sum(before >= 0))
             is_alarmed = gain > rule.alarming_gain or broken >= alarming_count or (are_lying and level == 1)
 
@@ -101,8 +113,10 @@ class Audit:
             if len(chosen):
                 yield first._replace(images=chosen, reason=reason)
             waiting = self._waiting(level, survivors)
-            within_reach = np.sum(before[waiting] + self.rules[level - 1].reach * self._gain(level, before) > 1)
-            followers = _FOLLOWERS * np.sum(self.closed[level, chosen] == BROKEN)
+            within_reach = np.sum(
+                before[waiting] + self.rules[level - 1].reach * self.history.gain(level, self.route) > 1
+            )
+            followers = _FOLLOWERS * self.history.fallen(level, self.route)[chosen].sum()
             nearest, rest = np.split(waiting, [max(within_reach, followers)])
             chosen, reason = np.concatenate([nearest, self._sample(rest, followers)]), "within reach"
             if not len(chosen):
@@ -110,11 +124,6 @@ class Audit:
 
     def _waiting(self, level: int, images: np.ndarray) -> np.ndarray:
         return images[self.history.waiting(level, self.route)[images]]
-
-    def _gain(self, level: int, before: np.ndarray) -> float:
-        """The most that this level has closed of any margin, beyond the levels below it."""
-        gains = self.closed[level].clip(max=1) - before - _LEFT_ON_PURPOSE * (1 - before)
-        return float(np.nanmax(gains, initial=0))
 
     def _audited(self, level: int, before: np.ndarray, survivors: np.ndarray) -> np.ndarray:
         rule, scale = self.rules[level - 1], math.sqrt(len(survivors) / 100)
@@ -130,4 +139,4 @@ class Audit:
         threat, survived = self.history.threat, self.closed[0] < BROKEN
         closed, promised = self.closed[0, survived], self.promised[survived]
         surprising = closed >= _SURPRISE * promised if threat.budget > 1 else promised == 0
-        return threat.is_sparse and 2 * surprising.sum() > len(closed)
+        return threat.is_sparse and not threat.is_open and 2 * surprising.sum() > len(closed)

@@ -73,6 +73,7 @@ _LEVELS = (
 )
 _PACE = 2  # a track may yet gain so many times what its last round did
 _JITTER = 0.12  # more doubt for an int8 model, on which every step near the boundary is another throw of the dice
+_CHEAP_DOUBT = 0.05  # rounds for tracks nearer than this take exact passes, as cheap ones err by a hundredth or two
 _DECAY = 0.3  # of the momentum, each step
 _BLIND_LEVEL = 2  # without gradients, the squares start with this level's queries
 
@@ -104,7 +105,7 @@ def _race_gradients(ball: Ball, level: int) -> Tracks:
         entering = ~(promise < -probe.slack) | tracks.best_of_each_image(tracks.lead, plan.sure)
         tracks.keep(entering & tracks.best_of_each_image(tracks.lead, following.most))
         tracks += _restarted(ball, tracks, following.restarts)
-        _descend(ball, tracks, following)
+        _descend(ball, tracks, following, cheap=following.doubt >= _CHEAP_DOUBT or following is plan.rounds[0])
     return tracks[tracks.best_of_each_image(probe.lead(tracks.logits, tracks.rows))]
 
 
@@ -113,7 +114,7 @@ def _open(ball: Ball, tracks: Tracks, steps: int) -> Tracks:
     tracks.momentum = torch.zeros_like(tracks.x)
     tracks.lead = ball.probe.rival_lead(tracks.logits, tracks)
     tracks.margin = -tracks.lead
-    _descend(ball, tracks, Round(steps, size=2))
+    _descend(ball, tracks, Round(steps, size=2), cheap=True)
     return tracks
 
 
@@ -125,7 +126,7 @@ def _restarted(ball: Ball, tracks: Tracks, times: int) -> Tracks:
     return fresh
 
 
-def _descend(ball: Ball, tracks: Tracks, plan: Round) -> None:
+def _descend(ball: Ball, tracks: Tracks, plan: Round, cheap: bool) -> None:
     """With momentum, and steps that shrink along a cosine."""
     probe, tracks.before = ball.probe, tracks.lead
 
@@ -136,7 +137,7 @@ def _descend(ball: Ball, tracks: Tracks, plan: Round) -> None:
         t.momentum.mul_(_DECAY).addcdiv_(gradient, each(length, gradient))
         return ball.step(t.rows, t.x, t.momentum, plan.size * (1 + math.cos(math.pi * step / plan.steps)) / 2)
 
-    descend(ball, tracks, probe.rival_lead, plan.steps, move)
+    descend(ball, tracks, probe.rival_lead, plan.steps, move, cheap)
     tracks.lead = torch.fmax(tracks.lead, probe.rival_lead(tracks.logits, tracks))
 
 

@@ -13,6 +13,15 @@ if TYPE_CHECKING:
 class Pixels(Threat):
     kind, example, is_sparse = "pixels", "5", True
     summary, axis = "changes to a few pixels", "pixels changed"
+    limit = limits.PIXEL_BUDGET
+
+    @classmethod
+    def spelt(cls, distance: float) -> str:
+        return f"{distance:.4g}"
+
+    @classmethod
+    def size_in_words(cls, distance: float) -> str:
+        return f"{cls.spelt(distance)} pixel{'' if distance == 1 else 's'}"
 
     @property
     def in_words(self) -> str:
@@ -35,6 +44,17 @@ class Norm(Threat):
 class Linf(Norm):
     kind, example = "linf", "2/255"
     summary, axis = "a faint change to every pixel", "largest change to a pixel (linf)"
+    scale, limit = 255, 1  # that allows any image
+
+    @classmethod
+    def spelt(cls, distance: float) -> str:
+        return f"{distance * 255:.3g}/255" if distance else "0"
+
+    @classmethod
+    def size_in_words(cls, distance: float) -> str:
+        levels = distance * 255
+        size = f"{levels:.2g} of a grey level" if levels < 1 else f"{levels:.3g} grey levels"
+        return f"{size} on every pixel"
 
     @property
     def in_words(self) -> str:
@@ -53,6 +73,11 @@ class Linf(Norm):
 class L2(Norm):
     kind, example = "l2", "0.5"
     summary, axis = "a change of limited total size", "total change (l2)"
+    limit = 400  # any colour image of 224 px
+
+    @classmethod
+    def size_in_words(cls, distance: float) -> str:
+        return f"a change of total size {cls.spelt(distance)}"
 
     @property
     def in_words(self) -> str:

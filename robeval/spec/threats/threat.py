@@ -16,15 +16,18 @@ KINDS: dict[str, type["Threat"]] = {}  # in the order in which they are shown
 
 @dataclass(frozen=True)
 class Threat(ABC):
-    """Spelt as typed, compared by value."""
+    """Spelt as typed, compared by value. An open one asks for breaking points, and its budget is the limit."""
 
     budget: float
     spelling: str = field(compare=False)
+    is_open: bool = False
 
     kind: ClassVar[str]
     example: ClassVar[str]  # a usual budget
     summary: ClassVar[str]  # of the kind, as in "Not tested: ..."
     axis: ClassVar[str]  # what the budget measures, for a plot
+    limit: ClassVar[float | None] = None  # of the search for breaking points, if the kind has one
+    scale: ClassVar[int] = 1  # budgets are usually written as so many parts of this
     is_sparse: ClassVar[bool] = False  # whether it changes a few pixels by any amount
 
     def __init_subclass__(cls) -> None:
@@ -40,6 +43,15 @@ class Threat(ABC):
     def distances(self, change: "np.ndarray") -> "np.ndarray":
         """For each NCHW change, the least budget that allows it. The judge relies on this, and no attack may."""
 
+    @classmethod
+    def spelt(cls, distance: float) -> str:
+        """As a budget is typed."""
+        return f"{distance:.3g}"
+
+    @classmethod
+    def size_in_words(cls, distance: float) -> str:
+        return f"{cls.kind}:{cls.spelt(distance)}"
+
     def require_sensible(self) -> None:
         if self.budget < 0:
             raise InputError(f"{self} is negative; a budget is 0 or more.")
@@ -50,6 +62,8 @@ class Threat(ABC):
         if kind not in KINDS:
             examples = ", ".join(f"{known.kind}:{known.example}" for known in KINDS.values())
             raise InputError(f"'{name}' is not a threat.{suggest(kind, KINDS)} Write it like {examples}.")
+        if not spelling and ":" not in name and (limit := KINDS[kind].limit):
+            return KINDS[kind](limit, "", is_open=True)
         if not spelling:
             raise InputError(f"{kind} needs a budget, such as {kind}:{KINDS[kind].example}.")
         threat = KINDS[kind](_number(kind, spelling), spelling)
@@ -67,12 +81,13 @@ class Threat(ABC):
         return threats
 
     def __str__(self) -> str:
-        return f"{self.kind}:{self.spelling}"
+        return self.kind if self.is_open else f"{self.kind}:{self.spelling}"
 
     def __lt__(self, other: "Threat") -> bool:
         """By kind, and then the mildest first."""
         kinds = list(KINDS)
-        return (kinds.index(self.kind), self.budget) < (kinds.index(other.kind), other.budget)
+        own, others = ((kinds.index(threat.kind), threat.is_open, threat.budget) for threat in (self, other))
+        return own < others
 
     def allows(self, distance: Any) -> Any:
         """For one distance or an array of them."""
@@ -80,7 +95,7 @@ class Threat(ABC):
 
     @property
     def slug(self) -> str:
-        return f"{self.kind}-{self.spelling.replace('/', '_')}"
+        return str(self).replace(":", "-").replace("/", "_")
 
 
 def _number(kind: str, spelling: str) -> float:
