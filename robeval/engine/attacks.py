@@ -23,7 +23,8 @@ class Attacks(Workload):
 
     def __init__(self, subject: Subject, shards: Shards) -> None:
         count = len(subject.dataset)
-        super().__init__(subject, shards, blocks_of(count, images_a_block(shards.store.record)))
+        blocks = blocks_of(count, images_a_block(shards.store.record), len(subject.classes))
+        super().__init__(subject, shards, blocks)
         self.order = subject.dataset.sample(count, self.plan.seed)
         self.labels, self.ranks = np.zeros((2, count), np.int64)
         self.curves: dict[type, CurveHistory] = {}

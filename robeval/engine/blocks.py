@@ -11,7 +11,8 @@ from itertools import pairwise
 from robeval.runs.record import Record
 
 _SECONDS = 2  # of a block's work, until it grows
-_GROWTH = 1 / 3  # of all that came before
+_DOUBLED = 4  # blocks double until they are so many times that size
+_GROWTH = 1 / 3  # of all that came before, from then on
 _FEWEST, _MOST = 4, 512  # images in such a block: 4 fill a batch at 224 px
 # Fitted to forward passes of the benchmark's models on two cores, to within a factor of about four.
 _SECONDS_A_VALUE, _HANDLINGS_OF_THE_INPUT = 3e-10, 10
@@ -19,11 +20,15 @@ _USUAL_SIZE = 50  # of a model without a twin, in values for each value of its i
 _GPU_SPEED = 8  # assumed: it has not been measured
 
 
-def blocks_of(total: int, size: int) -> list[range]:
-    """Work that fits in two blocks is one, and a short last block joins the one before."""
-    ends = [0, total if total <= 2 * size else max(min(size, _FEWEST), size // 2)]
+def blocks_of(total: int, size: int, classes: int = 0) -> list[range]:
+    """Work that fits in two blocks is one, and a short last block joins the one before.
+
+    The first is small, but has an image of each class if a usual block does.
+    """
+    first = max(min(size, _FEWEST), size // 2, classes if classes <= size else 0)
+    ends = [0, total if total <= 2 * size else first]
     while (done := ends[-1]) < total:
-        step = max(size, int(done * _GROWTH))
+        step = max(size, min(done, _DOUBLED * size), int(done * _GROWTH))
         ends.append(done + step if total - done >= 2 * step else total)
     return [range(start, end) for start, end in pairwise(ends)]
 

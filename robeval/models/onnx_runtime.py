@@ -120,10 +120,10 @@ class OnnxRuntime(Runtime):
 
         return onnx_networks(self, device)
 
-    def cheap_networks(self, device: Any) -> Iterator[Network]:
+    def graph_networks(self, device: Any, cheap: bool) -> Iterator[Network]:
         from robeval.models.twin.networks import onnx_networks
 
-        return onnx_networks(self, device, cheap=True)
+        return onnx_networks(self, device, cheap)
 
     def layers(self) -> dict[str, list[str]]:
         nodes = onnx_graph.needed_for([self.scores_tensor], self.exposed.graph.node)

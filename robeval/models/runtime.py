@@ -94,8 +94,8 @@ class Runtime(ABC):
         """Differentiable candidates for `logits`, fastest first."""
 
     @abstractmethod
-    def cheap_networks(self, device: Any) -> Iterator[Network]:
-        """Candidates in bfloat16, if there are any."""
+    def graph_networks(self, device: Any, cheap: bool) -> Iterator[Network]:
+        """Those that run an ONNX graph, if there are any; with `cheap`, in bfloat16."""
 
     @abstractmethod
     def tail(self, head: str) -> Tail | None:

@@ -102,7 +102,7 @@ class TorchRuntime(Runtime):
         module = self.module if device.type == "cpu" else load_module(self.source, device)
         own = torch_networks(partial(self._logits, module), self.batch)
         # A cast to bytes, `detach` or int8 kernels stop torch's gradients, but not those of the same steps in ONNX.
-        of_export = self._exported_networks(device)
+        of_export = self.graph_networks(device, cheap=False)
         trial = torch.tensor(self.form.trial_inputs(self.batch or 1))
         if not trial.is_floating_point():
             yield from chain(own, of_export)
@@ -114,8 +114,11 @@ class TorchRuntime(Runtime):
             raise NoTwinError("a part of it gives no gradient, as int8 layers, look-up tables and torch.no_grad() do")
         yield from chain(of_export, own) if recording.detaches() else chain(own, of_export)
 
-    def cheap_networks(self, device: Any) -> Iterator[Network]:
-        return self._copy.cheap_networks(device) if self._copy else iter(())
+    def graph_networks(self, device: Any, cheap: bool) -> Iterator[Network]:
+        if copy := self._as_onnx():
+            is_side = self.readout in self.side_readouts
+            copy = copy.on_side_readout(self.side_readouts.index(self.readout)) if is_side else copy
+            yield from copy.graph_networks(device, cheap)
 
     def converted(self) -> OnnxRuntime:
         """Once, whether or not it works: a second export would name the layers differently."""
@@ -173,12 +176,6 @@ class TorchRuntime(Runtime):
     def _use(self, readout: Readout) -> None:
         super()._use(readout)
         self._copy, self.quick_is_batched = None, False
-
-    def _exported_networks(self, device: Any) -> Iterator[Network]:
-        if copy := self._as_onnx():
-            is_side = self.readout in self.side_readouts
-            copy = copy.on_side_readout(self.side_readouts.index(self.readout)) if is_side else copy
-            yield from copy.networks(device)
 
     def _as_onnx(self) -> Runtime | None:
         with suppress(InputError):

@@ -81,5 +81,5 @@ def _mark_budgets(axes: Axes, plan: Plan, kind: type[Threat], is_curve: bool) ->
     steps = (1,) if high > 300 * low else (1, 3) if high > 20 * low else (1, 2, 5)
     rounds = [value / unit for value in LogLocator(subs=steps).tick_values(low * unit, high * unit)]
     shown = [value for value in rounds if low <= value <= high and (value >= 1 or not kind.is_sparse)]
-    axes.set_xticks(shown, [*map(kind.spelt, shown)], rotation=45 if len(shown) > 4 else 0)
+    axes.set_xticks(shown, [*map(kind.spelt, shown)], rotation=45 if len("".join(map(kind.spelt, shown))) > 18 else 0)
     axes.xaxis.set_minor_formatter(NullFormatter())

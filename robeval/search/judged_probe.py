@@ -1,16 +1,19 @@
 """The probe that attacks are given: batching, counting and verification, written once."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from robeval.models.twin.feature_map import FeatureMap
 from robeval.search.judge import Finding, judge
 from robeval.search.model import SearchModel
 from robeval.search.probe import Loss, Probe
 from robeval.search.tracks import Tracks
+from robeval.spec import deadline
 from robeval.spec.images import pixel_hash, stream
 from robeval.spec.task import Task
 from robeval.spec.threats import ROUNDING_SLACK, Threat
@@ -40,8 +43,8 @@ class JudgedProbe(Probe):
         self._logits_decide = model.classifier.runtime.readout.is_exact
 
         # The judge keeps its own copies, which no attack can reach through the tensors.
-        self._judge: Callable[[np.ndarray, np.ndarray], dict[int, Finding]] = lambda rows, inputs: judge(
-            model.classifier, threat, task, pixels[rows], labels[rows], inputs
+        self._judge: Callable[[Threat, np.ndarray, np.ndarray], dict[int, Finding]] = lambda threat, rows, inputs: (
+            judge(model.classifier, threat, task, pixels[rows], labels[rows], inputs)
         )
         self._stream = cache(lambda image: stream(seed, pixel_hash(pixels[image])))
         self.clean, self.labels = (torch.tensor(values, device=model.device) for values in (pixels, labels))
@@ -51,7 +54,7 @@ class JudgedProbe(Probe):
 
         self.budget = threat.budget
         self.distance = torch.full_like(self.radius, torch.inf)  # of each image's least confirmed example
-        self._least_seen = self.distance.clone()
+        self.least_seen = self.distance.clone()  # of any input that seemed to fool the model, within the budget or not
 
         every = torch.arange(len(pixels), device=model.device)
         self._clean_lead = self.lead(self.clean_logits, every)
@@ -61,7 +64,7 @@ class JudgedProbe(Probe):
     @property
     def closed(self) -> Tensor:
         """The share of each image's margin that the search has closed, up to 1."""
-        by_size = (self.radius / self._least_seen).clamp(max=1).float()
+        by_size = (self.radius / self.least_seen).clamp(max=1).float()
         return self._share_of_margin(self._best_lead).maximum(by_size)
 
     @property
@@ -94,15 +97,33 @@ class JudgedProbe(Probe):
             gradient.nan_to_num_(0, 0, 0)
         return logits, gradient
 
-    def peek(self, rows: Tensor, x: Tensor) -> Tensor:
+    def peek(self, rows: Tensor, x: Tensor, cheap: bool = False) -> Tensor:
         """Logits whose input the judge does not see."""
         self._count("queries", rows)
-        return self.model.logits(x) if len(x) else self.clean_logits[:0]
+        return self.model.logits(x, cheap) if len(x) else self.clean_logits[:0]
+
+    @property
+    def feature_map(self) -> FeatureMap:
+        assert self.model.feature_map
+        return self.model.feature_map
+
+    def features(self, rows: Tensor, x: Tensor) -> Tensor:
+        deadline.check()
+        self._count("queries", rows)
+        return self.feature_map.features(x)
+
+    def feature_slopes(self, rows: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The lead, and its gradient at the features."""
+        logits, slopes = self.model.feature_gradient(x, lambda logits: self.lead(logits, rows))
+        self._count("gradients", rows)
+        for name in ("dead", "flat"):
+            self._count(name, rows[_is_flat(slopes)])
+        return self.lead(logits, rows), slopes
 
     def offer(self, rows: Tensor, x: Tensor) -> Tensor:
         """Which of these inputs the judge confirms. Each image keeps its least example, and none retires."""
         images = rows.cpu().numpy()
-        confirmed = self._judge(images, x.cpu().numpy()) if len(x) else {}
+        confirmed = self._judge(self.threat, images, x.cpu().numpy()) if len(x) else {}
         for place, finding in confirmed.items():
             if (image := int(images[place])) not in self.findings or finding.distance < self.findings[image].distance:
                 self.findings[image], self.distance[image] = finding, finding.distance
@@ -110,7 +131,7 @@ class JudgedProbe(Probe):
 
     def offer_smaller(self, rows: Tensor, x: Tensor, sizes: Tensor) -> None:
         """Of inputs that seem to fool the model, one for each image. Those beyond the budget show how near it came."""
-        self._least_seen[rows] = self._least_seen[rows].minimum(sizes)
+        self.least_seen[rows] = self.least_seen[rows].minimum(sizes)
         is_due = (sizes < self.distance[rows]) & self.threat.allows(sizes)
         self.offer(rows[is_due], x[is_due])
         self.standing &= self.distance > self.radius + ROUNDING_SLACK
@@ -119,6 +140,18 @@ class JudgedProbe(Probe):
         """Searches these images alone from now on, each until it has an example within its radius."""
         self.radius[rows], self.budget = radius.to(self.radius), float(radius.max())
         self.standing = torch.zeros_like(self.standing).index_fill_(0, rows, True)
+
+    def without_budget(self) -> "JudgedProbe":
+        """For the same search and counts, but with examples of its own, of any size."""
+        other = copy(self)
+        other.threat, other.findings = Threat.parse(self.threat.kind), {}
+        other.distance, other.least_seen = (torch.full_like(self.radius, torch.inf) for _ in range(2))
+        other.standing, other.radius = self.standing.clone(), self.radius.clone()
+        other._best_lead, other._expected_lead = self._clean_lead.clone(), self._clean_lead.clone()
+        return other
+
+    def examples(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(np.stack([self.findings[row].example for row in rows.tolist()])).to(self.clean)
 
     def random(self, rows: Tensor, *shape: int) -> Tensor:
         draws = np.empty((len(rows), *shape), np.float32)

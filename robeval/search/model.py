@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,7 +12,9 @@ from robeval.models.batches import best_batch
 from robeval.models.classifier import Classifier
 from robeval.models.runtime import NoTwinError
 from robeval.models.twin.backward import pass_through_dead_layers
-from robeval.models.twin.twin import CLOSE, Twin, build_twin, cheap_copy, choose_device
+from robeval.models.twin.feature_map import FeatureMap, feature_map_of
+from robeval.models.twin.networks import GraphNetwork
+from robeval.models.twin.twin import CLOSE, Twin, build_twin, cheap_copy, choose_device, graph_copy
 from robeval.spec import deadline
 
 
@@ -20,6 +23,7 @@ class SearchModel:
         """On a CPU it makes do without a twin. On a GPU, a twin that fails is an error."""
         self.classifier, self.device = classifier, choose_device(device)
         self.twin: Twin | None = None
+        self._trial_pixels = trial_pixels
         self.why_no_twin = ""
         self.batch = 2 << round(math.log2(best_batch(classifier.shape.values)))
         if self.on_gpu:
@@ -42,11 +46,19 @@ class SearchModel:
     def on_gpu(self) -> bool:
         return self.device.type == "cuda"
 
-    def logits(self, x: Tensor) -> Tensor:
-        if not (self._twin_is_trusted and self._twin_is_faster):
+    @cached_property
+    def feature_map(self) -> FeatureMap | None:
+        twin = self.cheap_twin or self.twin
+        if twin and not isinstance(twin.network, GraphNetwork) and self.classifier.runtime.format != "ONNX":
+            twin = graph_copy(twin, self._trial_pixels)
+        return feature_map_of(twin, torch.from_numpy(self._trial_pixels).to(self.device)) if twin else None
+
+    def logits(self, x: Tensor, cheap: bool = False) -> Tensor:
+        twin = self.cheap_twin if cheap and self.cheap_twin else self.twin
+        if not (self._twin_is_trusted and (self._twin_is_faster or twin is not self.twin)):
             return torch.from_numpy(self.classifier.logits(x.cpu().numpy())).to(x.device)
         with torch.no_grad():
-            return self._in_batches(len(x), lambda part: (self._run(self.twin, x[part]),))[0]
+            return self._in_batches(len(x), lambda part: (self._run(twin, x[part]),))[0]
 
     def gradient(
         self, x: Tensor, loss: Callable[[Tensor, slice], Tensor], revive: bool = False, cheap: bool = False
@@ -63,6 +75,15 @@ class SearchModel:
 
         logits, gradient = self._in_batches(len(x), differentiate)
         return logits if self._twin_is_trusted else self.logits(x), gradient.contiguous()
+
+    def feature_gradient(self, x: Tensor, loss: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """Of one batch, at the feature map."""
+        assert self.feature_map
+        deadline.check()
+        with torch.enable_grad():
+            logits, features = self.feature_map.logits_and_features(x.detach().requires_grad_())
+            gradient = self.feature_map.layout.as_places(torch.autograd.grad(loss(logits).sum(), features)[0])
+        return logits.detach() if self._twin_is_trusted else self.logits(x), gradient
 
     def _run(self, twin: Twin | None, x: Tensor) -> Tensor:
         """torch compiles its kernels again for each new batch size, so small images are padded to a few sizes."""

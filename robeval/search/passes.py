@@ -17,7 +17,12 @@ _MUCH_DENSE, _MUCH_SPARSE = 0.1, 0.4  # beyond what luck alone gains on ordinary
 _UNBROKEN = 1.01  # past the boundary, so that every level takes the image
 # A budget gets its own search on images whose breaking points are within this factor of it, plus so much. That is
 # well beyond what a longer search gains on the benchmark's ordinary models.
-_NEAR_DENSE, _NEAR_SPARSE = (1.3, 0), (2.5, 4)
+_NEAR_DENSE, _NEAR_SPARSE = (1.3, 0), (2, 1)
+
+
+def near_limit(threat: Threat) -> float:
+    factor, further = _NEAR_SPARSE if threat.is_sparse else _NEAR_DENSE
+    return factor * threat.budget + further
 
 
 class Route(NamedTuple):
@@ -109,10 +114,10 @@ class CurveHistory(History):
     def _gains(self, level: int, route: Route) -> np.ndarray:
         """NaN for the images that the level did not search, and those that it had to."""
         before = np.fmin.reduce(self.closed[route][:level])
-        return (1 - self.closed[route][level] / np.where(np.isinf(before), np.nan, before)).clip(0)
+        after = self.closed[route][level] + self.threat.is_sparse  # one pixel is luck, and a large share of a few
+        return (1 - after / np.where(np.isinf(before), np.nan, before)).clip(0)
 
     def near(self, threat: Threat) -> np.ndarray:
         """The images of which the curve cannot say that they survive this budget."""
         distances = np.fmin.reduce(self.closed[Route()])
-        factor, further = _NEAR_SPARSE if threat.is_sparse else _NEAR_DENSE
-        return ~((distances > factor * threat.budget + further) & np.isfinite(distances)) | self.dead | self.flat
+        return ~((distances > near_limit(threat)) & np.isfinite(distances)) | self.dead | self.flat

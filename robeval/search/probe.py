@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from robeval.search.tracks import Tracks
+from robeval.spec.images import Shape
 from robeval.spec.task import Task
 from robeval.spec.threats import Threat
 
@@ -53,6 +54,10 @@ class Probe(ABC):
     @property
     def rows(self) -> Tensor:
         return self.standing.nonzero()[:, 0]
+
+    @property
+    def is_large(self) -> bool:
+        return Shape(*self.clean.shape[1:]).is_large
 
     def steps(self, count: int, tracks: Tracks) -> Iterator[int]:
         """Counts steps while any track is left, and drops the tracks of images that have fallen."""

@@ -60,7 +60,8 @@ class Method:
         return isinstance(threat, tuple(self.threats)) and threat.budget <= self.largest_budget and is_answered
 
     def passes(self, threat: Threat) -> int:
-        return next(passes for family, passes in self.threats.items() if isinstance(threat, family))
+        passes = next(passes for family, passes in self.threats.items() if isinstance(threat, family))
+        return 2 * passes if threat.is_open else passes  # no image leaves a search for breaking points early
 
     @property
     def example_threats(self) -> list[Threat]:

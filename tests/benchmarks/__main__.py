@@ -18,10 +18,6 @@ from tests.benchmarks.tables import header, row
 _GENERATIONS = 10
 
 
-def name_of(case):
-    return case.model + " (held out)" * (case.model in cases.HELD_OUT)
-
-
 def table(title, chosen, method, peer):
     """`peer` gives its result and a remark, from a subject and a threat."""
     header(title, "threat", "images", "survivors: ours, peer's", "queries", "seconds", "times faster", "peer")
@@ -31,7 +27,7 @@ def table(title, chosen, method, peer):
         mine, (theirs, remark) = ours.attack(subject, method, threat), peer(subject, threat)
         ratios.append(theirs.seconds / mine.seconds)
         pairs = (f"{a:{form}} / {b:{form}}" for a, b, form in zip(mine, theirs, ("d", ",d", ".2f"), strict=True))
-        row(name_of(case), threat, case.images, *pairs, f"{ratios[-1]:.1f}", remark)
+        row(cases.name_of(case.model), threat, case.images, *pairs, f"{ratios[-1]:.1f}", remark)
     row("**geometric mean**", "", "", "", "", "", f"**{geometric_mean(ratios):.1f}**", "")
 
 
@@ -74,7 +70,7 @@ def interpolate():
         areas, bare_seconds = peers.bare_sweep(subject, pairs["first"], pairs["second"])
         speeds = " / ".join(f"{101 * len(areas) / time:,.0f}" for time in (seconds, bare_seconds))
         difference = np.abs(areas - pairs["interference_area"]).max()
-        row(name_of(case), len(areas), speeds, f"{bare_seconds / seconds:.0%}", f"{difference:.0e}")
+        row(cases.name_of(case.model), len(areas), speeds, f"{bare_seconds / seconds:.0%}", f"{difference:.0e}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,14 @@ from robeval.spec.settings import Settings
 
 CORPUS = Path(os.environ.get("ROBEVAL_CORPUS", "corpus")).absolute()
 PRETRAINED = Path(os.environ.get("ROBEVAL_PRETRAINED", "pretrained")).absolute()
-HELD_OUT = {"cifar_keras_softmax", "cifar_resnet8_qop_batch16"}  # never used for tuning
+HELD_OUT = {"cifar_keras_softmax", "cifar_resnet8_qop_batch16", "resnet50", "vit_tiny"}  # never used for tuning
+STEEL_TEST_IMAGES = 60  # the first ones, which fine-tuning leaves out
+PHOTO_MODELS = {
+    "resnet18": {"data": CORPUS / "data/imagenet_50", "preprocess": "imagenet"},
+    "steel": {"data": CORPUS / "data/steel_360.npz", "preprocess": "signed"},
+    "resnet50": {"data": CORPUS / "data/imagenet_50", "preprocess": "imagenet"},
+    "vit_tiny": {"data": CORPUS / "data/imagenet_50", "preprocess": "signed"},
+}
 
 
 class Case(NamedTuple):
@@ -55,6 +62,7 @@ DESCENT = [
     Case("cifar_keras_softmax", "linf:1/255", 500),
 ]
 ONE_PIXEL = [Case("cifar_resnet2b_adv", "pixels:1", 100), Case("cifar_keras_softmax", "pixels:1", 100)]
+BREAKING = ["cifar_resnet2b_adv", "blood_cnn", "cifar_keras_softmax", "mnist_matlab_tanh", "mnist_eth_eps01"]
 SWEEPS = [  # with the number of pairs in place of a threat
     Case("cifar_resnet2b_adv", "500", 1000),
     Case("blood_cnn", "500", 1000),
@@ -63,9 +71,18 @@ SWEEPS = [  # with the number of pairs in place of a threat
 ]
 
 
+def name_of(model):
+    return model + " (held out)" * (model in HELD_OUT)
+
+
+def stored_breaking_points(model, kind):
+    entries = json.loads((CORPUS / "breaking-points.json").read_text())
+    return [entry for entry in entries if (entry["model"], entry["kind"]) == (f"{model}.onnx", kind)]
+
+
 def settings_of(model):
-    if model == "resnet18":
-        return Settings(model=PRETRAINED / "resnet18.onnx", data=CORPUS / "data/imagenet_50", preprocess="imagenet")
+    if model in PHOTO_MODELS:
+        return Settings(model=PRETRAINED / f"{model}.onnx", **PHOTO_MODELS[model])
     entry = next(e for e in json.loads((CORPUS / "models.json").read_text()) if e["model"] == f"{model}.onnx")
     recipe = {key: entry[key] for key in ("scale", "mean", "std", "bgr")}
     return Settings(model=CORPUS / "models" / entry["model"], data=CORPUS / "data" / entry["data"], **recipe)

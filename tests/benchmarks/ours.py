@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from robeval.engine.execution import Measurement, execute
-from robeval.spec.methods import Method
+from robeval.spec.methods import AUTO, Method
 from robeval.spec.plan import Attack, Plan, Sweeps
 from robeval.spec.progress import Progress
 from robeval.spec.settings import Settings
@@ -39,6 +39,10 @@ def timed(subject, plan, device="cpu"):
         seconds = time.perf_counter() - started
         run.require_complete()
         return run, seconds
+
+
+def auto(subject, threat):
+    return timed(subject, Plan((Attack(AUTO, threat),)))
 
 
 def attack(subject, method, threat, device="cpu"):

@@ -1,9 +1,11 @@
 """The peers, each behind one signature: (model, pixels, labels, threat, batch) to adversarial pixels."""
 
 import logging
+import sys
 import time
 import timeit
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -25,14 +27,18 @@ class PlainModel(torch.nn.Module):
         device = torch.device(device)
         self.twin = Twin(next(classifier.runtime.networks(device)), classifier, device)
         self.anchor = torch.nn.Parameter(torch.zeros(1, device=device), requires_grad=False)  # peers look for one
-        self.classes, self.queries = classifier.classes, 0
+        self.classes, self.queries, self.gradients = classifier.classes, 0, 0
         self.eval()
 
     def forward(self, x):
         self.queries += len(x)
         if x.requires_grad:
-            (x := x.view_as(x)).register_hook(torch.Tensor.contiguous)  # peers call view on their gradients
+            (x := x.view_as(x)).register_hook(self._counted)
         return self.twin(x)
+
+    def _counted(self, gradient):
+        self.gradients += len(gradient)
+        return gradient.contiguous()  # peers call view on it
 
 
 def best_batch(model, pixels):
@@ -63,6 +69,20 @@ def autoattack(model, pixels, labels, threat, batch):
     attack = AutoAttack(model, norm=threat.kind.capitalize(), eps=threat.budget, seed=0, device=pixels.device)
     attack.apgd_targeted.n_target_classes = attack.fab.n_target_classes = min(9, model.classes - 1)
     return attack.run_standard_evaluation(pixels, labels, batch_size=batch)[0]
+
+
+def minimum_norm(model, pixels, labels, kind, batch, steps):
+    """FMN, DDN or σ-zero, from adv-lib."""
+    for unused in ("visdom", "torchvision"):
+        sys.modules.setdefault(unused, mock.Mock())
+    from adv_lib import attacks
+
+    attack = {
+        "linf": partial(attacks.fmn, norm=float("inf"), steps=steps, α_init=10),
+        "l2": partial(attacks.ddn, steps=steps, levels=None),
+        "pixels": partial(attacks.sigma_zero, num_steps=steps),
+    }[kind]
+    return in_batches(partial(attack, model), pixels, labels, batch)
 
 
 def torchattacks_descent(model, pixels, labels, threat, batch, steps, random_start):

@@ -1,5 +1,6 @@
 """Runs an ONNX graph on torch."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -74,6 +75,13 @@ class Graph:
                 if last_reader.get(name) is step:
                     values.pop(name, None)  # freed memory is reused while it is still in the cache
         return [values[name] for name in self.outputs]
+
+    def giving(self, outputs: list[str]) -> "Graph":
+        """A copy that shares the constants, and stops once it has these."""
+        other = copy.copy(self)
+        last = max(place for place, step in enumerate(self.steps) if set(step.outputs) & set(outputs))
+        other.outputs, other.steps = outputs, self.steps[: last + 1]
+        return other
 
     def to(self, device: torch.device) -> "Graph":
         """Shapes and indices stay on the host, where reading them needs no synchronisation."""

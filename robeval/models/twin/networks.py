@@ -1,6 +1,7 @@
 """The ways to run a model differentiably on a whole batch. `build_twin` takes the first that proves right."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -34,10 +35,22 @@ class OnnxModel(Protocol):
     batch_dependent: bool
 
 
+@dataclass(frozen=True)
+class GraphNetwork:
+    """A graph that takes whole batches as it is."""
+
+    graph: Graph
+    input_name: str
+    read: Callable[[Graph, Tensor], list[Tensor]]  # runs this graph, or a copy with further outputs
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.read(self.graph, inputs)[0]
+
+
 class Batching(NamedTuple):
     graph: Graph
     run: Callable[[Tensor], list[Tensor]]  # inputs to the logits and the layers' values, each with the batch first
-    is_direct: bool
+    direct: GraphNetwork | None = None
 
 
 def batchings(runtime: OnnxModel, layers: tuple[str, ...] = ()) -> Iterator[Batching]:
@@ -64,23 +77,23 @@ def _batchings_of(model: onnx.ModelProto, runtime: OnnxModel, layers: tuple[str,
     if runtime.has_batch_axis and not runtime.batch_dependent:
         freed = model if runtime.batch is None else reaching(model, outputs, runtime.batch)
         graph = Graph(freed.graph, opset_of(model), outputs)
-        yield Batching(graph, partial(call, graph), is_direct=True)
+        yield Batching(graph, partial(call, graph), GraphNetwork(graph, runtime.input_name, call))
     graph = Graph(model.graph, opset_of(model), outputs)
     mapped = torch.vmap(partial(call, graph))
-    yield Batching(graph, partial(_in_fixed_batches, mapped, runtime.batch or 1), is_direct=False)
+    yield Batching(graph, partial(_in_fixed_batches, mapped, runtime.batch or 1))
 
 
 def onnx_networks(runtime: OnnxModel, device: torch.device, cheap: bool = False) -> Iterator[Network]:
     if has_unreached_layer(runtime.exposed.graph, runtime.readout.names):
         raise NoTwinError("a part of it sees the image only through a threshold")
-    for graph, run, is_direct in batchings(runtime):
+    for graph, run, direct in batchings(runtime):
         optimise(graph)
-        if is_direct and device.type == "cpu":
+        if direct and device.type == "cpu":
             speed_up_stem(graph)
         if cheap and not use_bfloat16(graph):
             return
         graph.to(device)
-        yield partial(_only_output, run)
+        yield direct or partial(_only_output, run)
 
 
 def _only_output(run: Callable[[Tensor], list[Tensor]], inputs: Tensor) -> Tensor:

@@ -97,7 +97,8 @@ def slice_(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps:
         ints(starts), ints(ends), ints(axes) or range(count), ints(steps) or [1] * count, strict=True
     ):
         if step > 0:
-            x = x[(slice(None),) * (axis % x.ndim) + (slice(start, end, min(step, 2**31)),)]
+            inside = slice(start, end, min(step, 2**31)).indices(x.shape[axis])  # torch warns of ONNX's far ends
+            x = x[(slice(None),) * (axis % x.ndim) + (slice(*inside),)]
         else:
             x = x.index_select(axis, torch.tensor(range(x.shape[axis])[start:end:step], device=x.device).long())
     return x

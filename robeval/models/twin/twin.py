@@ -101,24 +101,24 @@ def build_twin(classifier: Classifier, pixels: np.ndarray, device: torch.device)
 
 
 def cheap_copy(twin: Twin, pixels: np.ndarray) -> Twin | None:
-    """One in bfloat16, where that is faster, and its logits and gradients are near the twin's on these images."""
-    classifier, x = twin.classifier, torch.from_numpy(pixels[:2])
-    if (
-        twin.device.type != "cpu"
-        or not classifier.shape.is_large
-        or classifier.runtime.is_rounded
-        or not is_fast_here()
-    ):
-        return None
+    """One in bfloat16, where that is faster."""
+    is_faster = twin.device.type == "cpu" and twin.classifier.shape.is_large and is_fast_here()
+    return graph_copy(twin, pixels, cheap=True) if is_faster and not twin.classifier.runtime.is_rounded else None
+
+
+def graph_copy(twin: Twin, pixels: np.ndarray, cheap: bool = False) -> Twin | None:
+    """One that runs an ONNX graph, if its logits and gradients are near the twin's on these images."""
+    x = torch.from_numpy(pixels[:2]).to(twin.device)
     logits, gradient = _differentiated(twin, x)
-    for network in classifier.runtime.cheap_networks(twin.device):
-        cheap = Twin(network, classifier, twin.device)
-        cheap.inset = twin.inset
-        with suppress(NoTwinError, RuntimeError):
-            rough_logits, rough_gradient = _differentiated(cheap, x)
-            error = (rough_logits - logits).abs().max() / (logits.amax(1) - logits.amin(1)).min()
-            alike = torch.cosine_similarity(rough_gradient.flatten(1), gradient.flatten(1), eps=1e-30).min()
-            return cheap if error < _CHEAP_ERROR and alike > _CHEAP_LIKENESS else None
+    with suppress(NoTwinError, RuntimeError):
+        for network in twin.classifier.runtime.graph_networks(twin.device, cheap):
+            copy = Twin(network, twin.classifier, twin.device)
+            copy.inset = twin.inset
+            with suppress(NoTwinError, RuntimeError):
+                own_logits, own_gradient = _differentiated(copy, x)
+                error = (own_logits - logits).abs().max() / (logits.amax(1) - logits.amin(1)).min()
+                alike = torch.cosine_similarity(own_gradient.flatten(1), gradient.flatten(1), eps=1e-30).min()
+                return copy if error < _CHEAP_ERROR and alike > _CHEAP_LIKENESS else None
     return None
 
 

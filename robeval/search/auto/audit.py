@@ -27,6 +27,7 @@ class Rule(NamedTuple):
     sampled: float  # likewise, images sampled from the rest
     reach: float  # as a multiple of the largest gain seen
     nearly: float = 0  # an image is nearly broken within this multiple of the gain of the level below
+    close: float = 0  # and so is one whose curve has an example within this multiple of the budget
     alarming_gain: float = math.inf  # either of these calls for the next level's audit
     alarming_share: float = 0.03  # of all the images attacked, broken
 
@@ -39,18 +40,18 @@ _DENSE = (
 )
 # A few-pixel search is a matter of luck, so one large gain there alarms nobody.
 _SPARSE = (
-    Rule(nearest=5, sampled=3, reach=0.8),
-    Rule(nearest=25, sampled=0, reach=0, nearly=0.05, alarming_share=0.15),
+    Rule(nearest=5, sampled=3, reach=0.8, close=1.4),
+    Rule(nearest=25, sampled=0, reach=0, nearly=0.05, close=1.2, alarming_share=0.15),
     Rule(nearest=2, sampled=0, reach=0),
 )
-# For breaking points. A pixel more or less is a large share of a few, so their gains count for less.
+# For breaking points.
 _DENSE_CURVE = (
     Rule(nearest=0, sampled=3, reach=0.7, alarming_gain=0.05, alarming_share=0.1),
     Rule(nearest=0, sampled=2, reach=0.7),
 )
 _SPARSE_CURVE = (
-    Rule(nearest=0, sampled=3, reach=0.1, alarming_gain=0.2, alarming_share=1),
-    Rule(nearest=0, sampled=2, reach=0.1),
+    Rule(nearest=0, sampled=3, reach=0.2, alarming_gain=0.15, alarming_share=1),
+    Rule(nearest=0, sampled=2, reach=0.2),
 )
 _RULES = {(False, False): _DENSE, (False, True): _SPARSE, (True, False): _DENSE_CURVE, (True, True): _SPARSE_CURVE}
 _FEWEST_ALARMING = 4  # images broken
@@ -92,7 +93,8 @@ class Audit:
             before = self.history.before(level, self.route)
             survivors = np.flatnonzero(before < BROKEN)
             survivors = survivors[np.lexsort((self.ranks[survivors], -before[survivors]))]  # the nearest first
-            chosen, reason = survivors[before[survivors] + rule.nearly * gain > 1], "nearly broken"
+            is_close = self.history.broken_at <= rule.close * self.history.threat.budget
+            chosen, reason = survivors[((before + rule.nearly * gain > 1) | is_close)[survivors]], "nearly broken"
             if self.effort == "thorough":
                 chosen, reason = survivors, self.effort
             elif are_lying and level == 1:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from robeval.search.probe import Probe
-from robeval.search.sparse import corners, pixel_budget
+from robeval.search.sparse import corners
 from robeval.search.tracks import Tracks
 
 _MOST_COLOURS = 16
@@ -23,9 +23,9 @@ _FORGETTING = 0.05  # each time the other pixels may have moved
 
 
 class Candidates:
-    def __init__(self, probe: Probe) -> None:
-        self.probe, self.palette = probe, corners(probe, _MOST_COLOURS)
-        self.has_others = pixel_budget(probe) > 1
+    def __init__(self, probe: Probe, has_others: bool) -> None:
+        """`has_others` says whether a track has pixels beside the one that moves."""
+        self.probe, self.palette, self.has_others = probe, corners(probe, _MOST_COLOURS), has_others
         self.nearby_weight, self.noise_weight = _AMONG_OTHERS if self.has_others else _ALONE
         self.height, self.width = probe.clean.shape[2:]
         self.area = self.height * self.width

@@ -1,7 +1,6 @@
 """`auto` on a pixel budget, by iterated local search: each step moves a track's weakest pixel to a better place."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,9 +9,9 @@ from torch import Tensor
 from robeval.search.auto.candidates import Candidates
 from robeval.search.auto.colours import search_colours
 from robeval.search.auto.rivals import far_rivals
+from robeval.search.auto.swapping import score_of, swap
 from robeval.search.probe import RIVALS, Probe
-from robeval.search.random_search import accept_best
-from robeval.search.sparse import clean_colours, perturbed, pixel_budget, sparse_logits
+from robeval.search.sparse import clean_colours, pixel_budget, sparse_logits
 from robeval.search.tracks import Tracks
 from robeval.spec.images import images_at_once
 
@@ -73,7 +72,6 @@ _MORE_PIXELS = (
 _GRADIENT_TRIES = (2, 4, 16, 64)  # at each level, for each rival but the nearest
 _FAR_TRACKS = 2
 _THROWN = 0.5  # the share of its pixels that a kick throws
-_AGEING = 0.85  # of a pixel's worth, each step, so that the strong ones are lifted too in time
 
 
 def search_pixels(probe: Probe, level: int) -> None:
@@ -89,7 +87,8 @@ def search_pixels(probe: Probe, level: int) -> None:
 
 def _search_corners(probe: Probe, level: int) -> Tracks:
     """Gives each image's best pixels."""
-    candidates, rounds = Candidates(probe), (_MORE_PIXELS if pixel_budget(probe) > 1 else _ONE_PIXEL)[level]
+    candidates = Candidates(probe, has_others=pixel_budget(probe) > 1)
+    rounds = (_MORE_PIXELS if candidates.has_others else _ONE_PIXEL)[level]
     tracks = _empty(candidates, probe.tracks_by_rival(1))
     if pixel_budget(probe) > 1:
         # Most images that fall at all fall at once to their nearest rival.
@@ -136,18 +135,13 @@ def _follow_gradients(probe: Probe, tracks: Tracks, tries: int) -> Tensor:
     return torch.cat(leads)
 
 
-def _score(probe: Probe, logits: Tensor, tracks: Tracks) -> Tensor:
-    """One pixel needs no plan, so one track serves every rival."""
-    return probe.rival_lead(logits, tracks) if pixel_budget(probe) > 1 else probe.lead(logits, tracks.rows)
-
-
 def _empty(candidates: Candidates, tracks: Tracks) -> Tracks:
     """Each pixel starts in the image's own colour, worth nothing."""
     probe = candidates.probe
     tracks.places = probe.random(tracks.rows, candidates.area).topk(pixel_budget(probe)).indices
     tracks.colours = clean_colours(probe, tracks.rows, tracks.places)
     tracks.worth = torch.zeros_like(tracks.places, dtype=torch.float32)
-    tracks.score = tracks.base = _score(probe, probe.clean_logits[tracks.rows], tracks)
+    tracks.score = tracks.base = score_of(probe, probe.clean_logits[tracks.rows], tracks)
     tracks.margin = -tracks.score
     candidates.begin(tracks)
     return tracks
@@ -171,50 +165,6 @@ def _run(candidates: Candidates, tracks: Tracks, plan: Round) -> None:
     lifted = -(-pixels // plan.parts)
     width = max(1, min(plan.width, candidates.area - pixels + lifted) // lifted)
     for _ in probe.steps(plan.steps, tracks):
-        rest = _lift(tracks, lifted)
-        if pixels > 1 or not tracks.prior.any():
-            _look(candidates, tracks, rest)
-        _try_places(candidates, tracks, rest, width)
+        swap(candidates, tracks, lifted, width)
         if pixels == 1:
             tracks.keep(tracks.fresh.amax((1, 2)) > 0)
-
-
-def _lift(tracks: Tracks, count: int) -> Tracks:
-    """Moves the weakest pixels to the front, and gives the tracks without them."""
-    tracks.worth, order = (_AGEING * tracks.worth).sort(dim=1, stable=True)
-    tracks.places = tracks.places.gather(1, order)
-    tracks.colours = tracks.colours.take_along_dim(order[..., None], 1)
-    return Tracks(tracks.rows, rivals=tracks.rivals, places=tracks.places[:, count:], colours=tracks.colours[:, count:])
-
-
-def _look(candidates: Candidates, tracks: Tracks, rest: Tracks) -> None:
-    probe, gradient = candidates.probe, None
-    x = perturbed(probe, rest)
-    if probe.has_gradients:
-        logits, gradient = probe.gradient(rest, x, partial(_score, probe))
-    else:
-        logits = probe.logits(rest.rows, x)
-    tracks.base = _score(probe, logits, rest)
-    if gradient is not None and not tracks.prior.any():
-        gains = (gradient * ((gradient > 0).float() - x)).sum(1).flatten(1)
-        probe.expect(rest.rows, tracks.base + gains.topk(tracks.places.shape[1]).values.sum(1))
-    candidates.renew(tracks, x, gradient)
-
-
-def _try_places(candidates: Candidates, tracks: Tracks, rest: Tracks, width: int) -> None:
-    probe, lifted = candidates.probe, tracks.places.shape[1] - rest.places.shape[1]
-    places, shades = candidates.best(tracks, rest.places, width * lifted)
-
-    def score(tries: Tracks) -> Tensor:
-        scores = _score(probe, sparse_logits(probe, tries), tries).nan_to_num(-torch.inf)
-        gains = (scores.view(-1, width) - tracks.base[:, None]) / lifted
-        candidates.learn(tracks, places, shades, gains.repeat_interleave(lifted, 1))
-        return scores
-
-    kept = rest.repeat(width)
-    proposals = {
-        "places": torch.cat([places.view(-1, lifted), kept.places], 1),
-        "colours": torch.cat([candidates.palette[shades.view(-1, lifted)], kept.colours], 1),
-    }
-    accept_best(tracks, proposals, score)
-    tracks.worth[:, :lifted] = ((tracks.score - tracks.base) / lifted).maximum(tracks.margin / 1000)[:, None]

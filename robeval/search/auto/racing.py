@@ -71,6 +71,27 @@ _LEVELS = (
         square_width=8,
     ),
 )
+# A pass of a photo is dear, and its tracks differ less by luck, so the first two levels keep fewer. Tuned on
+# MobileNetV3 and ResNet-18, for no more survivors than the levels above leave.
+_ON_LARGE = (
+    Level(
+        rounds=(
+            Round(steps=3, size=1, doubt=0, most=3),
+            Round(steps=6, size=2, doubt=0.06, most=2),
+            Round(steps=16, size=2, doubt=0.03, most=1),
+            Round(steps=30, size=1, doubt=0.015, most=1, restarts=1),
+            Round(steps=30, size=2, doubt=0.003, most=2, restarts=2),
+            Round(steps=20, size=0.3, doubt=0.003, most=4),
+        ),
+    ),
+    Level(
+        rounds=(Round(steps=3, size=2, most=6), Round(steps=7, size=2, doubt=0, most=2), Round(24, 2, 0.03, most=1)),
+        sure=1,
+        square_steps=4,
+        square_width=8,
+    ),
+    *_LEVELS[2:],
+)
 _PACE = 2  # a track may yet gain so many times what its last round did
 _JITTER = 0.12  # more doubt for an int8 model, on which every step near the boundary is another throw of the dice
 _CHEAP_DOUBT = 0.05  # rounds for tracks nearer than this take exact passes, as cheap ones err by a hundredth or two
@@ -79,9 +100,9 @@ _BLIND_LEVEL = 2  # without gradients, the squares start with this level's queri
 
 
 def race(probe: Probe, level: int) -> None:
-    ball, plan = ball_of(probe), _LEVELS[level]
+    ball, plan = ball_of(probe), (_ON_LARGE if probe.is_large else _LEVELS)[level]
     if probe.has_gradients:
-        leaders = _race_gradients(ball, level)
+        leaders = _race_gradients(ball, plan, level)
     else:
         leaders, plan = descend_by_differences(ball, 2 + 2 * level), _LEVELS[min(_BLIND_LEVEL + level, 3)]
     if level == 0:
@@ -90,9 +111,9 @@ def race(probe: Probe, level: int) -> None:
         _search_squares(ball, leaders, plan)
 
 
-def _race_gradients(ball: Ball, level: int) -> Tracks:
+def _race_gradients(ball: Ball, plan: Level, level: int) -> Tracks:
     """Gives each survivor's best track, at the levels that are `sure` of one."""
-    probe, plan = ball.probe, _LEVELS[level]
+    probe = ball.probe
     # Most images that fall at all fall at once to their nearest rival.
     nearest = _open(ball, probe.tracks_by_rival(1), 2)
     tracks = nearest + _open(ball, probe.tracks_by_rival(RIVALS, skip=1), 1)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from robeval.search.probe import RIVALS, Probe
 from robeval.search.tracks import Tracks
-from robeval.spec.images import Shape, images_at_once
+from robeval.spec.images import images_at_once
 
 # For each level of `auto`: how many such classes are tried, and the noisy copies of the image that choose them.
 # n copies give a gradient's length to within about 1 / √(2n). The figures for small images are the least that solve a
@@ -17,7 +17,7 @@ _NOISE = 2 / 255
 
 def far_rivals(probe: Probe, level: int) -> Tracks:
     """Beyond the `RIVALS` highest logits, the classes whose margins are least beside the lengths of their gradients."""
-    count, samples = (_ON_LARGE if Shape(*probe.clean.shape[1:]).is_large else _ON_SMALL)[level]
+    count, samples = (_ON_LARGE if probe.is_large else _ON_SMALL)[level]
     wrong = probe.task.rival_count(probe.clean_logits.shape[1])
     if wrong <= RIVALS or not len(probe.rows):
         return probe.tracks_by_rival(RIVALS, skip=RIVALS)

@@ -23,11 +23,11 @@ class Round(NamedTuple):
 
 
 # For levels 0 to 2. These and the constants below were tuned on the five small models of the benchmark's breaking
-# points, for the least distances.
+# points, for the least distances once the examples are trimmed.
 _LEVELS = (
+    (Round(most=9, steps=1), Round(most=3, steps=3), Round(most=1, steps=16)),
     (Round(most=9, steps=1), Round(most=3, steps=6), Round(most=1, steps=40)),
-    (Round(most=9, steps=4), Round(most=3, steps=12), Round(most=1, steps=80)),
-    (Round(most=9, steps=12), Round(most=3, steps=150)),
+    (Round(most=9, steps=12), Round(most=3, steps=100)),
 )
 _BRIEF = (Round(most=2, steps=2),)
 _STEP, _LAST_STEP = 4, 0.2  # for the value with the largest momentum; and the last as a share of the first
@@ -91,7 +91,7 @@ def _recount(probe: JudgedProbe, tracks: Tracks, lead: Tensor, share: float) -> 
     by_secant = count * margin / (lead + margin).maximum(0.01 * margin)
     tracks.estimate = tracks.estimate.minimum(by_secant)
 
-    fewer = (count * (1 - _SHRINKING * share)).floor().minimum(count - 1)
+    fewer = (count * (1 - _SHRINKING * share)).minimum(by_secant.maximum(count / 2)).floor().minimum(count - 1)
     more = (tracks.count * (1 + _REGROWTH)).minimum(tracks.least - 1)
     first = by_secant.minimum(2 * count).ceil()
     tracks.count = torch.where(tracks.least.isinf(), first, fewer.where(succeeds, more)).clamp_(1, _most(probe))

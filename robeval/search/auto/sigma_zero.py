@@ -17,16 +17,18 @@ from robeval.search.tracks import Tracks, each
 class Level(NamedTuple):
     steps: int
     momentum: float
+    size: float = 1  # of the first step
 
 
-# Tuned on eight photos and ResNet-18, beside σ-zero's 1,000 steps. Runs that differ in momentum end a third apart.
-_LEVELS = (Level(steps=800, momentum=0.8), Level(steps=800, momentum=0.9), Level(steps=2000, momentum=0.85))
+# Tuned on ResNet-18 and DeiT, beside σ-zero's 1,000 steps. Runs that differ in momentum end a third apart. The short
+# ones are the end of a long run alone: they leave a fifth more pixels, and trimming takes more than that away.
+_LEVELS = (Level(150, 0.8, size=0.4), Level(150, 0.9, size=0.4), Level(800, 0.8), Level(2000, 0.85))
 _THRESHOLD_STEP = 0.015
 # These are the paper's.
 _FIRST_THRESHOLD, _LAST_STEP, _SMOOTHING, _SQUARES_DECAY = 0.3, 0.1, 1e-3, 0.999
 
 
-def search_photo(probe: JudgedProbe, level: int) -> None:
+def sigma_zero(probe: JudgedProbe, level: int) -> None:
     plan, rows = _LEVELS[level], probe.rows
     zeros = torch.zeros_like(probe.clean[rows])
     tracks = Tracks(rows, change=zeros, mean=zeros.clone(), squares=zeros.clone())
@@ -38,7 +40,7 @@ def search_photo(probe: JudgedProbe, level: int) -> None:
         is_fooled = ~(probe.lead(logits, tracks.rows) <= 0)
         probe.offer_smaller(tracks.rows[is_fooled], x[is_fooled], (x != clean).any(1).sum((1, 2))[is_fooled])
 
-        size = _LAST_STEP + (1 - _LAST_STEP) * (1 + math.cos(math.pi * step / plan.steps)) / 2
+        size = _LAST_STEP + (plan.size - _LAST_STEP) * (1 + math.cos(math.pi * step / plan.steps)) / 2
         ascent = gradient.mul_(each(~is_fooled, x)).sub_(_count_gradient(tracks.change))
         change = tracks.change.add_(_adam(tracks, ascent, plan.momentum, step), alpha=size)
         change.add_(clean).clamp_(0, 1).sub_(clean)
