@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from scipy import stats
+from scipy import optimize, stats
 
 from robeval.runs.statistics import median, paired_medians
+from robeval.search.passes import CurveHistory, History, Pass
+from robeval.spec.threats import Threat
 from tests import builders
 from tests.builders import SAMPLE, attack, node
 
@@ -35,6 +37,44 @@ def test_breaking_points_of_a_linear_model(kind, classes):
     expected = closed_form(weights, bias, pixels, labels, kind)
     assert run.tables["breaking"].breaking_point.to_numpy() == pytest.approx(expected, rel=0.01, abs=1e-6)
     assert run.metrics[f"breaking:{kind}"]["value"] == pytest.approx(np.sort(expected)[19], rel=0.01)
+
+
+@pytest.mark.parametrize("kind", ["linf", "l2"])
+def test_breaking_points_of_a_linear_model_whose_values_reach_black_or_white(kind):
+    random = np.random.default_rng(0)
+    slopes = np.float32(random.normal(size=64) * np.exp(2 * random.normal(size=64)))
+    pixels = np.float32(random.random((12, 1, 8, 8)) > 0.7)
+    bias = np.float32(-slopes.sum() / 2 - 0.4 * np.abs(slopes).sum())
+    pixels = pixels[pixels.reshape(-1, 64) @ slopes + bias < 0]
+    nodes = [node("Flatten", ["x"], ["flat"]), node("Gemm", ["flat", "w", "b"], ["y"], transB=1)]
+    weights = {"w": np.stack([0 * slopes, slopes]), "b": np.float32([0, bias])}
+    path = builders.saved(builders.graph_model(nodes, ["N", 1, 8, 8], weights))
+
+    def least(x):
+        def change(multiple):
+            return (x + multiple * (np.sign(slopes) if kind == "linf" else slopes)).clip(0, 1) - x
+
+        multiple = optimize.brentq(lambda multiple: (x + change(multiple)) @ slopes + bias, 0, 1e6)
+        return np.linalg.norm(change(multiple), np.inf if kind == "linf" else 2)
+
+    run = attack(path, data=pixels, scale=1, threat=kind, images=False)
+    expected = [least(x) for x in pixels.reshape(-1, 64).astype(float)]
+    assert run.tables["breaking"].breaking_point.to_numpy() == pytest.approx(expected, rel=0.01)
+
+
+def test_a_budget_reaches_further_once_it_proves_the_curve_wrong():
+    broken_at = np.array([np.inf] * 4)
+    curve, budget = CurveHistory(Threat.parse("l2"), broken_at), History(Threat.parse("l2:1"), broken_at)
+
+    def add(history, images, distances):
+        searched = dict.fromkeys(["closed", "promised", "dead", "flat", "gradients"], np.zeros(len(images)))
+        found = {"image": images, "distance": np.array(distances)}
+        history.add(Pass(np.array(images), ""), searched | {"image": images}, found)
+
+    add(curve, [0, 1, 2, 3], [0.5, 1.9, 2.5, 9])
+    assert curve.near(budget).tolist() == [True, True, False, False]
+    add(budget, [1], [1])
+    assert curve.near(budget).tolist() == [True, True, True, False]
 
 
 def test_every_point_has_an_example_and_the_budgets_agree_with_the_curves(cli, small, fashion):

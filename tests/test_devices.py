@@ -102,6 +102,13 @@ def test_a_gpu_gives_the_cpus_verdicts(model, method, norm, fashion, gpu):
     on_both_devices(model, data=fashion[0][:5], labels=fashion[1][:5], method=method, **{norm: budget})
 
 
+@pytest.mark.parametrize("kind", ["linf", "l2", "pixels"])
+def test_breaking_points_on_a_gpu(kind, fashion, gpu):
+    options = {"data": fashion[0][:2], "scale": 1, "images": False, "threat": kind, "effort": "thorough"}
+    cpu, other = (builders.attack(SAMPLE, device=device, **options).tables["breaking"] for device in ("cpu", "cuda"))
+    assert other.breaking_point.to_numpy() == pytest.approx(cpu.breaking_point.to_numpy(), rel=0.02)
+
+
 def test_many_classes_and_several_pixels_on_a_gpu(gpu):
     path, _, _, pixels, _ = builders.linear((3, 6, 6), 200, 6)
     on_both_devices(path, data=pixels, pixels=2, linf="1/255", effort="quick")

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import robeval
 from robeval.measures.pairs import choose_pairs
+from robeval.models.classifier import Classifier
 from robeval.spec.plan import Sweeps
 from tests import builders
 from tests.builders import SAMPLE, SAMPLE_SCRIPT, node
@@ -34,6 +35,33 @@ def test_the_onnx_and_torchscript_samples_agree():
     )
     assert first["accuracy"] == second["accuracy"] and first["accuracy"]["value"] > 0.88
     assert first["interference_area"]["value"] == pytest.approx(second["interference_area"]["value"], abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_skipping_points_finds_the_intruders_of_all_points_in_far_fewer_passes(seed, monkeypatch):
+    passes, classify = Counter(), Classifier.classify_values
+    tables = {}
+    for effort in ("standard", "thorough"):
+
+        def counted(classifier, values, effort=effort):
+            passes[effort] += len(values)
+            return classify(classifier, values)
+
+        monkeypatch.setattr(Classifier, "classify_values", counted)
+        run = robeval.interpolate(SAMPLE, data=builders.SAMPLE_DATA, pairs=100, seed=seed, effort=effort, images=False)
+        tables[effort] = run.facts
+    skipped, every = tables["standard"], tables["thorough"]
+    assert all(np.array_equal(skipped["intrusions"][key], every["intrusions"][key]) for key in ("pair", "intruder"))
+    assert skipped["pairs"]["interference_area"] == pytest.approx(every["pairs"]["interference_area"], abs=0.5)
+    assert passes["thorough"] >= 101 * 100 and passes["standard"] < 0.35 * passes["thorough"]
+
+
+def test_a_model_that_rounds_its_input_is_swept_at_every_point():
+    rounding = [node("Mul", ["x", "k"], ["a"]), node("Round", ["a"], ["b"]), node("Div", ["b", "k"], ["pixels"])]
+    path = builders.saved(builders.wrapped_sample(rounding, weights={"k": np.float32(4)}))
+    options = {"data": builders.SAMPLE_DATA, "scale": 1, "pairs": 20, "images": False}
+    usual, every = (robeval.interpolate(path, effort=effort, **options) for effort in ("standard", "thorough"))
+    assert usual.tables["pairs"].equals(every.tables["pairs"])
 
 
 def test_two_classes_have_no_interference(cli):

@@ -46,7 +46,7 @@ def test_a_lying_attack_breaks_nothing(lie, fashion, monkeypatch):
         elif lie == "not a number":
             inputs = probe.clean.clone()
             inputs[:, :, 10:18, 10:18] = torch.nan
-            monkeypatch.setattr(probe.model, "logits", lambda x: probe.clean_logits.roll(1, 1))
+            monkeypatch.setattr(probe.model, "logits", lambda *_: probe.clean_logits.roll(1, 1))
         elif lie == "a forged image":
             probe.clean.copy_(inputs)
         elif lie == "a forged label":

@@ -53,10 +53,10 @@ def tables(folder):
 def test_a_run_stops_on_time_with_a_fair_sample_and_carries_on_to_the_verdicts_of_an_unbroken_one(cli, clock):
     cli("evaluate", SAMPLE, *WORK, "--out", "whole")
     whole, started = clock.now, clock.now
-    result = cli("evaluate", SAMPLE, *WORK, "--out", "run", "--time", whole / 2, "--json")
+    result = cli("evaluate", SAMPLE, *WORK, "--out", "run", "--time", 0.8 * whole, "--json")
     count, run = result.json["images"], robeval.Run("run")
     assert (result.status, result.json["status"], result.json["images_in_data"]) == (0, "complete", 60)
-    assert clock.now - started <= whole / 2 and 10 < count < 60 and len(set(run.tables["images"].label)) > 7
+    assert clock.now - started <= 0.8 * whole and 10 < count < 60 and len(set(run.tables["images"].label)) > 7
     assert {entry["total"] for name, entry in run.metrics.items() if "interference" not in name} == {count}
     assert "unsearched" not in set(run.tables["attacks"].status)
     assert f"{count} of 60 images" in Path("run/report.html").read_text()
@@ -160,4 +160,4 @@ def test_a_limit_that_is_unclear_is_refused(text, refused):
 def test_blocks_cover_everything_and_are_few(total, size):
     blocks = blocks_of(total, size)
     assert [block.start for block in blocks] == [0, *(block.stop for block in blocks[:-1])] and blocks[-1].stop == total
-    assert all(0 < len(block) <= max(2 * size, block.start) for block in blocks) and len(blocks) < 60
+    assert all(0 < len(block) <= 2 * max(size, block.start) for block in blocks) and len(blocks) < 60

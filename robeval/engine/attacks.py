@@ -69,15 +69,22 @@ class Attacks(Workload):
             history.broken_at[numbers[is_open]] = np.inf
 
     def _passes(self, method: Method, history: History) -> Iterator[Pass]:
-        if method == AUTO:
-            side_readouts = len(self.subject.classifier.runtime.side_readouts)
-            curve, twin = self.curves.get(type(history.threat)), self.shards.store.record.twin
-            # Where a curve from gradients puts an image far beyond a budget, that is its answer.
-            knows = curve and curve is not history and twin and twin.available
-            among = curve.near(history.threat) if curve and knows else np.ones(self.total, bool)
+        if method != AUTO:
+            if len(waiting := np.flatnonzero(history.waiting())):
+                yield Pass(waiting, "every image")
+            return
+        side_readouts = len(self.subject.classifier.runtime.side_readouts)
+        covered = np.zeros(self.total, bool)
+        while ((among := self._worth_searching(history)) & ~covered).any():
             yield from auto_passes(history, among, self.ranks, self.plan.effort, side_readouts)
-        elif len(waiting := np.flatnonzero(history.waiting())):
-            yield Pass(waiting, "every image")
+            covered |= among
+
+    def _worth_searching(self, history: History) -> np.ndarray:
+        """Where a curve from gradients puts an image far beyond a budget, that is its answer."""
+        curve, twin = self.curves.get(type(history.threat)), self.shards.store.record.twin
+        if curve and curve is not history and twin and twin.available and self.plan.effort != "thorough":
+            return curve.near(history)
+        return np.ones(self.total, bool)
 
 
 def _described(method: Method, history: History, done: Pass) -> PassInfo:

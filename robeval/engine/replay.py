@@ -49,7 +49,8 @@ def _held_only_by(run: Run, other: Run, threat: Threat) -> Iterator[tuple[np.nda
     same_question = run.outcomes.labels[rows] == other.outcomes.labels[others]
     is_stronger = run.outcomes.held(threat)[rows]
     if threat.is_open:
-        is_stronger = other.facts["found"]["distance"][places] < run.outcomes.curves[None, threat.kind].broken_at[rows]
+        own, theirs = (side.outcomes.curves[None, threat.kind].broken_at for side in (run, other))
+        is_stronger = theirs[others] < own[rows]
     chosen = np.flatnonzero(same_question & is_stronger & (places >= 0))
     for start in range(0, len(chosen), _AT_ONCE):
         some = chosen[start : start + _AT_ONCE]

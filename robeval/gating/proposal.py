@@ -75,7 +75,8 @@ def thresholds_text(run: Run) -> str:
 def _bound(metric: Metric, estimate: Estimate) -> int | str:
     if isinstance(metric, BreakingPoint):
         # Spelling rounds to the nearest, so the bound starts a little lower.
-        low = math.floor(estimate.low) if metric.threat.is_sparse else 0.99 * estimate.low
+        low = min(estimate.low, 0.99 * metric.threat.budget)
+        low = math.floor(low) if metric.threat.is_sparse else 0.99 * low
         return metric.threat.spelt(low)
     scale = 100 / metric.full_scale
     bound = math.floor(estimate.low * scale) if metric.sign > 0 else min(math.ceil(estimate.high * scale), 99)

@@ -47,7 +47,9 @@ def require_measured(record: Record, thresholds: list[Threshold], baseline: Base
         if isinstance(metric, Interference) and len(record.classes) == 2:
             raise InputError(f"{metric} does not apply: with two classes there is no third to interfere.")
         if isinstance(metric, Interference) and not plan.sweeps:
-            raise InputError(f"{metric} was not measured in this run. Use robeval evaluate, or gate the model itself.")
+            raise InputError(
+                f"{metric} was not measured in this run. It needs sweeps: gate the model, without --pairs 0."
+            )
         if threshold.attack and threshold.attack not in plan.attacks:
             measured = some(metric_of(threat, method) for method, threat in plan.attacks) or "none"
             raise InputError(

@@ -27,6 +27,8 @@ class Threshold:
         if isinstance(metric, BreakingPoint) and kind == "min":
             if not (budget := Threat.parse(f"{metric.threat}:{text}").budget):
                 raise InputError(f"--min {name}={text} could never fail.")
+            if budget >= metric.threat.budget:
+                raise InputError(f"--min {name}={text} is not below the search's limit of {metric.threat.budget:g}.")
             return cls(kind, metric, budget)
         try:
             bound = float(text.removesuffix("%")) * (metric.full_scale / 100 if text.endswith("%") else 1)

@@ -158,7 +158,7 @@ def _row(run: Run, threshold: Threshold, paired: tuple[Outcomes, Outcomes] | Non
         fallen = [
             f"{run.classes[label]} ({metric.show(by_class[label].value, is_drop)})"
             for level, label in below[:_CLASSES_NAMED]
-            if level < floor - _ROUNDING
+            if level < floor - _ROUNDING and (not is_drop or metric.sign * by_class[label].value < 0)
         ]
     of_class = f", {run.classes[label]}" if label is not None and metric.of_class == WORST else ""
     return Row(

@@ -151,6 +151,12 @@ class OnnxRuntime(Runtime):
     def is_quantised(self) -> bool:
         return any(node.op_type.startswith(_QUANTISING) for node in self.exposed.graph.node)
 
+    @property
+    def has_steps(self) -> bool:
+        return self.is_rounded or any(
+            node.op_type in ("Round", "Floor", "Ceil", "Sign") for node in self.exposed.graph.node
+        )
+
     def tap(self, layers: tuple[str, ...]) -> Callable[[np.ndarray], list[np.ndarray]]:
         """From inputs to each layer's values, flattened."""
         session = open_session(self._ending_at(list(layers)), self.provider)

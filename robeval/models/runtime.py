@@ -66,6 +66,11 @@ class Runtime(ABC):
         """Whether it computes so coarsely that a faithful twin drifts away from it, layer by layer."""
         return self.is_quantised or self.form.dtype == "float16"
 
+    @property
+    def has_steps(self) -> bool:
+        """Whether its logits may jump as an image changes smoothly."""
+        return self.is_rounded
+
     @abstractmethod
     def input_form(self, hints: Hints) -> InputForm:
         """Works out the input, and with it the scores, the logits and how to batch."""

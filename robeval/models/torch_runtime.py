@@ -1,6 +1,7 @@
 """A TorchScript file, a `.pt2` file or a module, on torch."""
 
 import hashlib
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -148,6 +149,11 @@ class TorchRuntime(Runtime):
     @property
     def is_rounded(self) -> bool:
         return self.form.dtype == "float16" or "quantized" in str(getattr(self.module, "inlined_graph", self.module))
+
+    @property
+    def has_steps(self) -> bool:
+        code = str(getattr(self.module, "inlined_graph", None) or getattr(self.module, "code", ""))
+        return self.is_rounded or bool(re.search(r"aten(::|\.)(round|floor|ceil|trunc|sign)_?\b", code))
 
     def __getstate__(self) -> dict[str, Any]:
         """TorchScript does not pickle, so a cluster's worker loads it again."""

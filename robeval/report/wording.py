@@ -1,9 +1,11 @@
 """A run's results in plain words, for a reader who knows no attack's name."""
 
+import math
+
 from robeval.runs.metrics import ACCURACY, AREA, BreakingPoint, RobustAccuracy
 from robeval.runs.run import Run
 from robeval.runs.statistics import Estimate
-from robeval.spec.threats import KINDS, Linf
+from robeval.spec.threats import KINDS
 
 
 def _share(estimate: Estimate) -> str:
@@ -20,11 +22,14 @@ def breaking_points(run: Run) -> list[str]:
     if reached:
         sizes = ", or to ".join(threat.size_in_words(value) for threat, value in reached.items())
         sentences.insert(0, f"Half of the images fall to {sizes}.")
+    if medians and run.plan.target is not None:
+        sentences.append(f"Only a change to {run.plan.target} counts, so the images of that class never fall.")
     # Under half a level, every value rounds back to the original's.
-    if any(isinstance(threat, Linf) and value * run.recipe.levels < 0.5 for threat, value in reached.items()):
+    values = math.prod(run.info.model.shape)
+    if any(threat.change_per_value(value, values) * run.recipe.levels < 0.5 for threat, value in reached.items()):
         sentences.append(
             "So faint a change is lost when the image is saved to a file. It shows how fragile the model is, and an "
-            "attacker with files needs a whole level."
+            "attacker with files needs whole levels."
         )
     return sentences
 

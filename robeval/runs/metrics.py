@@ -154,7 +154,7 @@ class BreakingPoint(UnderThreat):
 
     def show(self, value: float, signed: bool = False) -> str:
         if signed:
-            return f"{value:+.1%}"
+            return f"over {value:+.0%}" if value >= statistics.LARGEST_RISE else f"{value:+.1%}"
         return f"over {self.threat.spelt(value)}" if value >= self.threat.budget else self.threat.spelt(value)
 
     def _estimate(self, sides: list[Outcomes], label: int | None) -> Estimate:

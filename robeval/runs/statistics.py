@@ -10,6 +10,7 @@ import numpy as np
 from robeval.spec.images import stream
 
 _Z = 1.959964
+LARGEST_RISE = 9  # of a median, as a share
 _RESAMPLES = 1000
 _LEAST_COVERAGE = 0.93
 _FEW = 40  # with more hits and misses than this, Wilson's interval always has that coverage
@@ -86,11 +87,11 @@ def paired_medians(before: np.ndarray, after: np.ndarray, limit: float) -> Estim
     def changes(rows: np.ndarray) -> np.ndarray:
         old = np.sort(before[rows])[middle - 1]
         new = np.concatenate([[0], np.sort(after[rows]), [limit]])[middle - 1 : middle + 2]
-        return np.where(new == old, 0, new / max(old, 1e-30) - 1).clip(max=9)
+        return np.where(new == old, 0, new / max(old, 1e-30) - 1).clip(max=LARGEST_RISE)
 
     lows, _, highs = np.array([changes(random.integers(total, size=total)) for _ in range(_RESAMPLES)]).T
     value = float(changes(np.arange(total))[1])
-    low, high = (float(np.quantile(lows, 0.025)), float(np.quantile(highs, 0.975))) if total > 5 else (-1, 9)
+    low, high = (float(np.quantile(lows, 0.025)), float(np.quantile(highs, 0.975))) if total > 5 else (-1, LARGEST_RISE)
     return Estimate(value, min(low, value), max(high, value), total)
 
 

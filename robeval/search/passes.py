@@ -16,8 +16,9 @@ _TOLERANCE = 0.02  # these are shares of a breaking point
 _MUCH_DENSE, _MUCH_SPARSE = 0.1, 0.4  # beyond what luck alone gains on ordinary models
 _UNBROKEN = 1.01  # past the boundary, so that every level takes the image
 # A budget gets its own search on images whose breaking points are within this factor of it, plus so much. That is
-# well beyond what a longer search gains on the benchmark's ordinary models.
-_NEAR_DENSE, _NEAR_SPARSE = (1.3, 0), (2, 1)
+# beyond what a longer search gains on the benchmark's ordinary models, and on one that rounds its input coarsely.
+_NEAR_DENSE, _NEAR_SPARSE = (2, 0), (2, 1)
+_WIDENING = 1.5  # of the farthest breaking point that a budget has proved wrong
 
 
 def near_limit(threat: Threat) -> float:
@@ -48,6 +49,7 @@ class History:
         self.closed = defaultdict[Route, np.ndarray](lambda: np.full((LEVELS, count), np.nan, np.float32))
         self.promised = defaultdict[Route, np.ndarray](lambda: np.zeros(count, np.float32))  # by the first gradients
         self.dead, self.flat = np.zeros((2, count), bool)
+        self.overturned = 0.0  # the largest breaking point of a curve that this budget has proved wrong
 
     @property
     def standing(self) -> np.ndarray:
@@ -61,6 +63,8 @@ class History:
         distances = np.full(len(self.broken_at), np.inf)
         if found:
             np.minimum.at(distances, found["image"], found["distance"])
+        was_wrong = np.isfinite(self.broken_at) & self.threat.allows(distances)
+        self.overturned = self.broken_at[was_wrong].max(initial=self.overturned)
         np.minimum(self.broken_at, distances, out=self.broken_at)
         images = searched["image"]
         self.closed[done.route][done.level, images] = self._result(searched, distances[images])
@@ -117,7 +121,8 @@ class CurveHistory(History):
         after = self.closed[route][level] + self.threat.is_sparse  # one pixel is luck, and a large share of a few
         return (1 - after / np.where(np.isinf(before), np.nan, before)).clip(0)
 
-    def near(self, threat: Threat) -> np.ndarray:
+    def near(self, budget: History) -> np.ndarray:
         """The images of which the curve cannot say that they survive this budget."""
         distances = np.fmin.reduce(self.closed[Route()])
-        return ~((distances > near_limit(threat)) & np.isfinite(distances)) | self.dead | self.flat
+        is_far = distances > max(near_limit(budget.threat), _WIDENING * budget.overturned)
+        return ~(is_far & np.isfinite(distances)) | self.dead | self.flat

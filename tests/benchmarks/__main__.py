@@ -63,14 +63,17 @@ def one_pixel():
 
 
 def interpolate():
-    header("`interpolate`", "pairs", "images a second: ours, bare loop's", "share", "largest difference in area")
+    header("`interpolate`", "pairs", "mean area: ours, bare loop's", "same intruders", "seconds", "times faster")
     for case in cases.SWEEPS:
         subject = cases.subject_of(case)
-        pairs, seconds = ours.sweep(subject, int(case.threat))
-        areas, bare_seconds = peers.bare_sweep(subject, pairs["first"], pairs["second"])
-        speeds = " / ".join(f"{101 * len(areas) / time:,.0f}" for time in (seconds, bare_seconds))
-        difference = np.abs(areas - pairs["interference_area"]).max()
-        row(cases.name_of(case.model), len(areas), speeds, f"{bare_seconds / seconds:.0%}", f"{difference:.0e}")
+        facts, seconds = ours.sweep(subject, int(case.threat))
+        pairs, intrusions = facts["pairs"], facts["intrusions"]
+        areas, intruders, bare_seconds = peers.bare_sweep(subject, pairs["first"], pairs["second"])
+        own = [set(intrusions["intruder"][intrusions["pair"] == pair]) for pair in pairs["pair"]]
+        same = np.mean([mine == theirs for mine, theirs in zip(own, intruders, strict=True)])
+        means = f"{pairs['interference_area'].mean():.3f} / {np.mean(areas):.3f}"
+        times = f"{seconds:.2f} / {bare_seconds:.2f}", f"{bare_seconds / seconds:.1f}"
+        row(cases.name_of(case.model), len(areas), means, f"{same:.1%}", *times)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,6 @@ DENSE = [
     Case("cifar_keras_softmax", "linf:1/255", 200),
     Case("cifar_keras_softmax", "l2:0.15", 200),
     Case("cifar_resnet8_qop_batch16", "l2:0.1", 100),
-    Case("resnet18", "linf:0.25/255", 6),
 ]
 SPARSE = [
     Case("cifar_resnet2b_adv", "pixels:1", 100),
@@ -67,7 +66,8 @@ SWEEPS = [  # with the number of pairs in place of a threat
     Case("cifar_resnet2b_adv", "500", 1000),
     Case("blood_cnn", "500", 1000),
     Case("cifar_keras_softmax", "500", 1000),
-    Case("resnet18", "6", 50),
+    Case("resnet18", "12", 50),
+    Case("steel", "12", STEEL_TEST_IMAGES),
 ]
 
 

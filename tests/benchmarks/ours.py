@@ -58,4 +58,4 @@ def attack(subject, method, threat, device="cpu"):
 
 def sweep(subject, pairs):
     run, seconds = timed(subject, Plan(sweeps=Sweeps(pairs, None, 100)))
-    return run.facts["pairs"], seconds
+    return run.facts, seconds

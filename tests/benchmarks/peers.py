@@ -154,7 +154,7 @@ def bare_forward_seconds(subject, batch):
 
 
 def bare_sweep(subject, first, second):
-    """The interference areas and the seconds of a hand-written onnxruntime loop, on a copy that takes any batch."""
+    """The areas, the intruders and the seconds of a plain onnxruntime loop, on a copy that takes any batch."""
     classifier, runtime = subject.classifier, subject.classifier.runtime
     session = onnxruntime.InferenceSession(
         reaching(runtime.model, [runtime.scores_tensor], runtime.batch).SerializeToString()
@@ -170,12 +170,12 @@ def bare_sweep(subject, first, second):
             scores = np.exp(scores - scores.max(1, keepdims=True))
         top = scores.argmax(1)
         intruders = list(set(top) - {top[0], top[-1], *subject.labels[[a, b]]})
-        return np.trapezoid(scores / scores.sum(1, keepdims=True), axis=0)[intruders].sum()
+        return np.trapezoid(scores / scores.sum(1, keepdims=True), axis=0)[intruders].sum(), set(intruders)
 
     repeats = 1 if pixels[0].size > 50_000 else 5
     batch = min(
         (4, 17, 34, 101), key=lambda size: min(timeit.repeat(partial(area, 0, 1, size), number=1, repeat=repeats))
     )
     started = time.perf_counter()
-    areas = [area(a, b, batch) for a, b in zip(first, second, strict=True)]
-    return np.array(areas), time.perf_counter() - started
+    areas, intruders = zip(*[area(a, b, batch) for a, b in zip(first, second, strict=True)], strict=True)
+    return np.array(areas), intruders, time.perf_counter() - started

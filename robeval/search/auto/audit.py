@@ -58,6 +58,7 @@ _FEWEST_ALARMING = 4  # images broken
 _FOLLOWERS = 3
 _SURPRISE = 1.3  # gradients lie if, on most survivors, the search finds so many times what they promised
 _STUCK = 0.15  # an image that closed less, though its gradient promised all, may lie on a plateau
+_ROUGH = 1.05  # on the benchmark's ordinary models, a budget seldom proves a breaking point so far wrong
 _PATIENT_LEVEL = 2
 
 
@@ -93,7 +94,7 @@ class Audit:
             before = self.history.before(level, self.route)
             survivors = np.flatnonzero(before < BROKEN)
             survivors = survivors[np.lexsort((self.ranks[survivors], -before[survivors]))]  # the nearest first
-            is_close = self.history.broken_at <= rule.close * self.history.threat.budget
+            is_close = self.history.broken_at <= self._close_limit(level)
             chosen, reason = survivors[((before + rule.nearly * gain > 1) | is_close)[survivors]], "nearly broken"
             if self.effort == "thorough":
                 chosen, reason = survivors, self.effort
@@ -106,6 +107,12 @@ class Audit:
             gain, broken = self.history.gain(level, self.route), self.history.fallen(level, self.route).sum()
             alarming_count = max(_FEWEST_ALARMING, rule.alarming_share * np.sum(before >= 0))
             is_alarmed = gain > rule.alarming_gain or broken >= alarming_count or (are_lying and level == 1)
+
+    def _close_limit(self, level: int) -> float:
+        """Where a dense curve has proved rough, no image that is as near as those it missed is left to a sample."""
+        threat, overturned = self.history.threat, self.history.overturned
+        is_rough = not threat.is_sparse and not threat.is_open and overturned > _ROUGH * threat.budget
+        return overturned if is_rough and level <= _PATIENT_LEVEL else self.rules[level - 1].close * threat.budget
 
     def _widening(self, level: int, before: np.ndarray, survivors: np.ndarray, first: Pass) -> Iterator[Pass]:
         """After the `first` pass, whatever is within reach, and the followers of each image that falls."""

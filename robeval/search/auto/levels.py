@@ -24,14 +24,14 @@ def search_at_level(probe: JudgedProbe, level: int) -> None:
 
 
 def _search_breaking_points(probe: JudgedProbe, level: int) -> None:
-    """At level 2, a search within budgets gives a second opinion. Below, it takes only what is unbroken."""
+    """In the audit, a search within budgets gives a second opinion. Otherwise it takes only what is unbroken."""
     rows, is_sparse = probe.rows, probe.threat.is_sparse
     if probe.has_gradients:
         probe.aim(rows, torch.zeros_like(rows))  # so that no example retires its image
         (thin if is_sparse else shrink)(probe, level)
         if is_sparse:
             trim(probe, rows, level)
-    rows = rows[probe.distance[rows].isinf() | (level >= 2)]
+    rows = rows[probe.distance[rows].isinf() | (level >= (2 if is_sparse else 1))]  # trimming is one already
     if is_sparse:
         descend_ladder(probe, rows, partial(search_pixels, probe, 0 if probe.has_gradients else level // 2))
     else:

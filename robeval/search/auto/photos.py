@@ -5,17 +5,19 @@ textures above all, the late layers answer a pixel far less than their gradient 
 and audit the rest.
 """
 
+from functools import partial
+
 import torch
 
+from robeval.search.auto.bracketing import descend_ladder
 from robeval.search.auto.pixel_search import search_pixels
 from robeval.search.auto.screening import screen
 from robeval.search.auto.sigma_zero import sigma_zero
 from robeval.search.auto.thinning import thin
 from robeval.search.auto.trimming import trim
 from robeval.search.judged_probe import JudgedProbe
-from robeval.search.passes import near_limit
 
-_FEW_PIXELS = 8  # up to here, a budget also gets the search for small images, which tries far more places
+_FEW_PIXELS = 8  # up to here, the search for small images follows, which tries more places and colours
 _MANY_PIXELS = 64  # screening needed no more on any of the images on which it was tuned, unless it had failed
 _TRIMMED = 2.5  # trimming has been seen to halve an example, and no more
 
@@ -35,12 +37,14 @@ def search_photo(probe: JudgedProbe, level: int) -> None:
         if level == 0:
             probe.standing &= probe.least_seen.clamp(max=probe.threat.budget) > _MANY_PIXELS
     _search_from_above(probe, level)
+    if probe.threat.is_open:
+        few = (probe.distance <= _FEW_PIXELS).nonzero()[:, 0]
+        descend_ladder(probe, few, partial(search_pixels, probe, level // 2))
 
 
 def _search_few(probe: JudgedProbe, level: int) -> None:
     if probe.model.feature_map and level == 0:
         screen(probe, level)
-        probe.standing &= probe.least_seen <= near_limit(probe.threat)
     if len(probe.rows):
         search_pixels(probe, level)
 

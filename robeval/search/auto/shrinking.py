@@ -34,9 +34,9 @@ _LEVELS = (
 _DECAY = 0.5  # of the momentum, each step
 _LAST_STEP = 0.02  # in radii; the first is a whole one
 _MOST_GROWTH = 0.4  # of the radius in one step, since a flat lead would send it anywhere
-_FIRST_RADIUS = 0.3  # at most, as a share of a change from black to white
 _EXACT_STEPS = 3  # at the end, which take no cheap pass
-_SECANT_STEPS, _WIDENINGS = 3, 12
+_NEWTON_STEPS, _SECANT_STEPS, _WIDENINGS = 12, 3, 12
+_PAST = 1.0005  # an example on the very boundary would depend on the order of a runtime's sums
 
 
 def shrink(probe: JudgedProbe, level: int) -> None:
@@ -58,14 +58,32 @@ def _opened(probe: JudgedProbe, ball: Ball, tracks: Tracks) -> Tracks:
     clean = probe.clean[tracks.rows]
     _, gradient = probe.explore(tracks, clean, probe.rival_lead, cheap=True)
     tracks.momentum = _unit(gradient := ball.usable(gradient, clean))
-    direction = ball.direction(gradient)
-    slope = (gradient * direction).sum((1, 2, 3)).clamp_(min=1e-30)
-    farthest = _FIRST_RADIUS * float(ball.length(torch.ones_like(clean[:1])))
-    tracks.radius = (_margin(probe, tracks) / slope).clamp_(1e-7 * farthest, farthest)
-    tracks.change = _inside(clean, direction.mul_(each(tracks.radius, clean)))
+    tracks.change = _to_tangent_plane(clean, gradient, ball.direction(gradient), _margin(probe, tracks))
+    farthest = float(ball.length(torch.ones_like(clean[:1])))
+    tracks.radius = ball.length(tracks.change).clamp_(min=1e-7 * farthest)
+    tracks.radius.masked_fill_(_dot(gradient, tracks.change) <= 0, farthest)
     tracks.best, tracks.best_radius = tracks.change.clone(), tracks.radius
-    tracks.estimate = torch.full_like(slope, torch.inf)
+    tracks.estimate = torch.full_like(tracks.radius, torch.inf)
     return tracks
+
+
+def _to_tangent_plane(clean: Tensor, gradient: Tensor, direction: Tensor, margin: Tensor) -> Tensor:
+    """The least change within [0, 1] that a linear model needs, by Newton's method: clipped values gain no more."""
+    multiple = margin / _dot(gradient, direction).clamp_(min=1e-20)
+    for _ in range(_NEWTON_STEPS):
+        moved = clean.addcmul(direction, each(multiple, clean))
+        change = moved.clamp(0, 1).sub_(clean)
+        lacking = margin - _dot(gradient, change)
+        slope = _dot(gradient, direction * (moved == moved.clamp(0, 1)))
+        is_short = (lacking > 1e-3 * margin) & (slope > 0)
+        if not is_short.any():
+            break
+        multiple += (lacking / slope).where(is_short, 0)
+    return change
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return torch.linalg.vecdot(first.flatten(1), second.flatten(1))
 
 
 def _race(probe: JudgedProbe, ball: Ball, tracks: Tracks, steps: int, is_last: bool) -> None:
@@ -122,7 +140,7 @@ def _cross(probe: JudgedProbe, tracks: Tracks) -> None:
         low, low_lead = low.where(lead > 0, scale), low_lead.where(lead > 0, lead)
         between = torch.lerp(low, high, low_lead / (low_lead - high_lead))
         scale = torch.where(high.isfinite(), (1.001 * between).minimum(high), low * (1 + 0.01 * 3**step))
-    tracks.scale = scale
+    tracks.scale = _PAST * scale
     for step in range(_WIDENINGS):
         tracks.keep(~probe.offer(tracks.rows, scaled(tracks, tracks.scale)))
         tracks.scale = tracks.scale * (1 + 0.002 * 2**step)

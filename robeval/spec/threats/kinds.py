@@ -56,6 +56,10 @@ class Linf(Norm):
         size = f"{levels:.2g} of a grey level" if levels < 1 else f"{levels:.3g} grey levels"
         return f"{size} on every pixel"
 
+    @classmethod
+    def change_per_value(cls, distance: float, values: int) -> float:
+        return distance
+
     @property
     def in_words(self) -> str:
         return f"move every pixel by up to {self.budget * 255:.3g} of 255 brightness levels"
@@ -78,6 +82,10 @@ class L2(Norm):
     @classmethod
     def size_in_words(cls, distance: float) -> str:
         return f"a change of total size {cls.spelt(distance)}"
+
+    @classmethod
+    def change_per_value(cls, distance: float, values: int) -> float:
+        return distance / values**0.5
 
     @property
     def in_words(self) -> str:

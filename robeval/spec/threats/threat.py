@@ -52,6 +52,11 @@ class Threat(ABC):
     def size_in_words(cls, distance: float) -> str:
         return f"{cls.kind}:{cls.spelt(distance)}"
 
+    @classmethod
+    def change_per_value(cls, distance: float, values: int) -> float:
+        """Of a typical example, where 1 is from black to white."""
+        return 1
+
     def require_sensible(self) -> None:
         if self.budget < 0:
             raise InputError(f"{self} is negative; a budget is 0 or more.")
