@@ -13,22 +13,31 @@ from robeval.spec.images import images_at_once
 _ON_SMALL = ((32, 96), (256, 384), (1000, 1024), (1000, 1024))
 _ON_LARGE = ((6, 12), (18, 64), (48, 128), (128, 256))
 _NOISE = 2 / 255
+_FEW_NEAR, _FEW_FAR = 4, 2  # on 19 photos and MobileNetV3, more of either moved the mean breaking point by under 0.1%
 
 
-def far_rivals(probe: Probe, level: int) -> Tracks:
-    """Beyond the `RIVALS` highest logits, the classes whose margins are least beside the lengths of their gradients."""
+def rivals_for_breaking_points(probe: Probe, level: int) -> Tracks:
+    """A pass of a photo is dear, so it starts with fewer, and is a level behind from then on."""
+    if probe.is_large and level == 0:
+        return probe.tracks_by_rival(_FEW_NEAR) + far_rivals(probe, 0, _FEW_NEAR, _FEW_FAR)
+    return probe.tracks_by_rival(RIVALS) + far_rivals(probe, level - 1 if probe.is_large else level)
+
+
+def far_rivals(probe: Probe, level: int, near: int = RIVALS, most: int | None = None) -> Tracks:
+    """Beyond the `near` highest logits, the classes whose margins are least beside the lengths of their gradients."""
     count, samples = (_ON_LARGE if probe.is_large else _ON_SMALL)[level]
+    count = most or count
     wrong = probe.task.rival_count(probe.clean_logits.shape[1])
-    if wrong <= RIVALS or not len(probe.rows):
-        return probe.tracks_by_rival(RIVALS, skip=RIVALS)
-    if probe.has_gradients and wrong <= RIVALS + count + samples // 3:
-        return probe.tracks_by_rival(wrong, skip=RIVALS)  # trying them all costs no more than choosing
-    count = min(count, wrong - RIVALS)
+    if wrong <= near or not len(probe.rows):
+        return probe.tracks_by_rival(near, skip=near)
+    if probe.has_gradients and wrong <= near + count + samples // 3:
+        return probe.tracks_by_rival(wrong, skip=near)  # trying them all costs no more than choosing
+    count = min(count, wrong - near)
     rows = probe.rows
     at_once = max(1, images_at_once(probe.clean[0].numel() + wrong) // samples)
     slopes = torch.cat([_slopes(probe, some, samples) for some in rows.split(at_once)])
     distances = -_leads(probe, rows, probe.clean_logits[rows]) / slopes.clamp(min=1e-30)
-    distances.scatter_(1, torch.cat([probe.rivals(rows, RIVALS), probe.labels[rows, None]], 1), torch.inf)
+    distances.scatter_(1, torch.cat([probe.rivals(rows, near), probe.labels[rows, None]], 1), torch.inf)
     return Tracks(rows.repeat_interleave(count), rivals=distances.topk(count, largest=False).indices.flatten())
 
 

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from robeval.search.auto.rivals import far_rivals
+from robeval.search.auto.rivals import rivals_for_breaking_points
 from robeval.search.balls import Ball, Sphere, ball_of
 from robeval.search.judged_probe import JudgedProbe
-from robeval.search.probe import RIVALS
 from robeval.search.tracks import Tracks, each
 from robeval.spec.images import images_at_once
 
@@ -31,6 +30,8 @@ _LEVELS = (
     (Round(most=6, steps=3), Round(most=2, steps=6), Round(most=1, steps=30)),
     (Round(most=9, steps=10), Round(most=3, steps=100)),
 )
+# A pass of a photo is dear, so its first search is lighter, and is audited by the one that small images begin with.
+_ON_LARGE = ((Round(most=3, steps=2), Round(most=1, steps=16)), _LEVELS[0], _LEVELS[2])
 _DECAY = 0.5  # of the momentum, each step
 _LAST_STEP = 0.02  # in radii; the first is a whole one
 _MOST_GROWTH = 0.4  # of the radius in one step, since a flat lead would send it anywhere
@@ -40,8 +41,8 @@ _PAST = 1.0005  # an example on the very boundary would depend on the order of a
 
 
 def shrink(probe: JudgedProbe, level: int) -> None:
-    ball, rounds = ball_of(probe), _LEVELS[level]
-    candidates = probe.tracks_by_rival(RIVALS) + far_rivals(probe, level)
+    ball, rounds = ball_of(probe), (_ON_LARGE if probe.is_large else _LEVELS)[level]
+    candidates = rivals_for_breaking_points(probe, level)
     tracks = None
     for part in candidates.parts(max(len(probe.rows), images_at_once(ball.clean[0].numel()))):
         tracks = _opened(probe, ball, part) if tracks is None else tracks + _opened(probe, ball, part)

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from robeval.search.auto.rivals import far_rivals
+from robeval.search.auto.rivals import rivals_for_breaking_points
 from robeval.search.judged_probe import JudgedProbe
-from robeval.search.probe import RIVALS
 from robeval.search.tracks import Tracks, each
 from robeval.spec.images import images_at_once
 
@@ -39,7 +38,7 @@ _SHRINKING, _REGROWTH = 0.1, 0.01  # shares of k
 def thin(probe: JudgedProbe, level: int, briefly: bool = False) -> None:
     """`briefly` is enough for a model that is nearly linear."""
     rounds = _BRIEF if briefly else _LEVELS[level]
-    candidates = probe.tracks_by_rival(RIVALS) + far_rivals(probe, level)
+    candidates = rivals_for_breaking_points(probe, level)
     tracks = None
     for part in candidates.parts(max(len(probe.rows), images_at_once(probe.clean[0].numel()))):
         tracks = _opened(probe, part) if tracks is None else tracks + _opened(probe, part)
