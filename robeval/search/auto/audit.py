@@ -50,7 +50,7 @@ _DENSE_CURVE = (
     Rule(nearest=0, sampled=2, reach=0.7),
 )
 _SPARSE_CURVE = (
-    Rule(nearest=0, sampled=3, reach=0.2, alarming_gain=0.15, alarming_share=1),
+    Rule(nearest=0, sampled=3, reach=0.2, alarming_gain=0.3, alarming_share=1),
     Rule(nearest=0, sampled=2, reach=0.2),
 )
 _RULES = {(False, False): _DENSE, (False, True): _SPARSE, (True, False): _DENSE_CURVE, (True, True): _SPARSE_CURVE}
