@@ -46,7 +46,7 @@ _SPARSE = (
 )
 # For breaking points.
 _DENSE_CURVE = (
-    Rule(nearest=0, sampled=3, reach=0.7, alarming_gain=0.05, alarming_share=0.1),
+    Rule(nearest=0, sampled=3, reach=1, alarming_gain=0.08, alarming_share=0.1),
     Rule(nearest=0, sampled=2, reach=0.7),
 )
 _SPARSE_CURVE = (

@@ -31,7 +31,9 @@ def _search_breaking_points(probe: JudgedProbe, level: int) -> None:
         (thin if is_sparse else shrink)(probe, level)
         if is_sparse:
             trim(probe, rows, level)
-    rows = rows[probe.distance[rows].isinf() | (level >= (2 if is_sparse else 1))]  # trimming is one already
+    # Trimming is a second opinion already, and on a photo one costs several times the search itself.
+    wants_second_opinion = level >= (2 if is_sparse or probe.is_large else 1)
+    rows = rows[probe.distance[rows].isinf() | wants_second_opinion]
     if is_sparse:
         descend_ladder(probe, rows, partial(search_pixels, probe, 0 if probe.has_gradients else level // 2))
     else:

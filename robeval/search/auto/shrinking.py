@@ -30,9 +30,13 @@ _LEVELS = (
     (Round(most=6, steps=3), Round(most=2, steps=6), Round(most=1, steps=30)),
     (Round(most=9, steps=10), Round(most=3, steps=100)),
 )
-# A pass of a photo is dear, so its first search is lighter, and is audited by the one that small images begin with.
-_ON_LARGE = ((Round(most=3, steps=2), Round(most=1, steps=16)), _LEVELS[0], _LEVELS[2])
-_DECAY = 0.5  # of the momentum, each step
+# A pass of a photo is dear, so it gets fewer tracks. Tuned on ResNet-18, MobileNetV3 and the network for steel.
+_ON_LARGE = (
+    (Round(most=3, steps=2), Round(most=1, steps=20)),
+    (Round(most=3, steps=4), Round(most=2, steps=6), Round(most=1, steps=40)),
+    _LEVELS[2],
+)
+_DECAY = 0.3  # of the momentum, each step
 _LAST_STEP = 0.02  # in radii; the first is a whole one
 _MOST_GROWTH = 0.4  # of the radius in one step, since a flat lead would send it anywhere
 _EXACT_STEPS = 3  # at the end, which take no cheap pass
