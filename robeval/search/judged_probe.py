@@ -64,12 +64,12 @@ class JudgedProbe(Probe):
     @property
     def closed(self) -> Tensor:
         """The share of each image's margin that the search has closed, up to 1."""
-        by_size = (self.radius / self.least_seen).clamp(max=1).float()
-        return self._share_of_margin(self._best_lead).maximum(by_size)
+        return self._share_of_margin(self._best_lead).maximum(self._share_of_size())
 
     @property
     def promised(self) -> Tensor:
-        return self._share_of_margin(self._expected_lead)
+        """A search that comes down from larger examples relies on no promise, so it cannot be surprised."""
+        return self._share_of_margin(self._expected_lead).maximum(self._share_of_size())
 
     def expect(self, rows: Tensor, leads: Tensor) -> None:
         self._expected_lead.scatter_reduce_(0, rows, leads.nan_to_num(-torch.inf), "amax")
@@ -172,6 +172,9 @@ class JudgedProbe(Probe):
 
     def _share_of_margin(self, lead: Tensor) -> Tensor:
         return (1 - lead / self._clean_lead.clamp(max=-1e-20)).nan_to_num().clamp(0, 1)
+
+    def _share_of_size(self) -> Tensor:
+        return (self.radius / self.least_seen).clamp(max=1).float()
 
     def _count(self, name: str, rows: Tensor) -> None:
         self.counts[name] += rows.bincount(minlength=len(self.clean))

@@ -18,6 +18,7 @@ from robeval.search.auto.trimming import trim
 from robeval.search.judged_probe import JudgedProbe
 
 _FEW_PIXELS = 8  # up to here, the search for small images follows, which tries more places and colours
+_VERY_FEW_PIXELS = 4  # likewise for breaking points, where one pixel less is then a quarter or more
 _MANY_PIXELS = 64  # screening needed no more on any of the images on which it was tuned, unless it had failed
 _TRIMMED = 2.5  # trimming has been seen to halve an example, and no more
 
@@ -37,8 +38,8 @@ def search_photo(probe: JudgedProbe, level: int) -> None:
         if level == 0:
             probe.standing &= probe.least_seen.clamp(max=probe.threat.budget) > _MANY_PIXELS
     _search_from_above(probe, level)
-    if probe.threat.is_open:
-        few = (probe.distance <= _FEW_PIXELS).nonzero()[:, 0]
+    if probe.threat.is_open and level != 1:
+        few = (probe.distance <= _VERY_FEW_PIXELS).nonzero()[:, 0]
         descend_ladder(probe, few, partial(search_pixels, probe, level // 2))
 
 
