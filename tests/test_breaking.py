@@ -102,11 +102,12 @@ def test_every_point_has_an_example_and_the_budgets_agree_with_the_curves(cli, s
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_gate_tells_a_slightly_more_fragile_copy_from_the_model(seed, cli, small):
+def test_a_gate_tells_a_slightly_more_fragile_copy_from_the_model(seed, cli):
     """The copy has a ripple that changes nothing on these images, and makes a faint change a quarter larger."""
     ripple = [node("Mul", ["x", "k"], ["a"]), node("Sin", ["a"], ["b"]), node("Mul", ["b", "c"], ["d"])]
-    with np.load("small.npz") as arrays:  # on images of multiples of 51 levels, the ripple can be slow
-        np.savez("coarse.npz", images=np.uint8(np.rint(arrays["images"] / 51) * 51), labels=arrays["labels"])
+    with np.load(builders.SAMPLE_DATA) as arrays:  # on images of multiples of 51 levels, the ripple can be slow
+        images, labels = arrays["images"][:100], arrays["labels"][:100]
+        np.savez("coarse.npz", images=np.uint8(np.rint(images / 51) * 51), labels=labels)
     weights = {"k": np.float32(10 * np.pi), "c": np.float32(0.25 / (10 * np.pi))}
     fragile = builders.saved(builders.wrapped_sample([*ripple, node("Add", ["x", "d"], ["pixels"])], weights=weights))
     gate = "--data", "coarse.npz", "--scale", 1, "--seed", seed, "--max-drop", "breaking:linf=10%", "--json"
