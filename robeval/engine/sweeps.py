@@ -27,7 +27,7 @@ class Interpolation(Workload):
         self.pairs, self.labels = _pairs_and_labels(subject, shards, sweeps)
         super().__init__(subject, shards, blocks_of(len(self.pairs), pairs_a_block(shards.store.record, self.steps)))
         self.order = stream(self.plan.seed, "order of pairs").permutation(len(self.pairs))
-        # An int8 or float16 model's logits jitter, and a class may then win at a single point.
+        # The logits of a model that rounds jitter, and a class may then win at a single point.
         self.skips = self.plan.effort != "thorough" and not subject.classifier.runtime.has_steps
         self._worst: Shard = {}
 

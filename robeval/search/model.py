@@ -48,13 +48,13 @@ class SearchModel:
 
     @cached_property
     def feature_map(self) -> FeatureMap | None:
-        twin = self.cheap_twin or self.twin
+        twin = self._twin_for(cheap=True)
         if twin and not isinstance(twin.network, GraphNetwork) and self.classifier.runtime.format != "ONNX":
             twin = graph_copy(twin, self._trial_pixels)
         return feature_map_of(twin, torch.from_numpy(self._trial_pixels).to(self.device)) if twin else None
 
     def logits(self, x: Tensor, cheap: bool = False) -> Tensor:
-        twin = self.cheap_twin if cheap and self.cheap_twin else self.twin
+        twin = self._twin_for(cheap)
         if not (self._twin_is_trusted and (self._twin_is_faster or twin is not self.twin)):
             return torch.from_numpy(self.classifier.logits(x.cpu().numpy())).to(x.device)
         with torch.no_grad():
@@ -63,7 +63,7 @@ class SearchModel:
     def gradient(
         self, x: Tensor, loss: Callable[[Tensor, slice], Tensor], revive: bool = False, cheap: bool = False
     ) -> tuple[Tensor, Tensor]:
-        twin = self.cheap_twin if cheap and self.cheap_twin else self.twin
+        twin = self._twin_for(cheap)
 
         def differentiate(part: slice) -> tuple[Tensor, Tensor]:
             assert twin is not None
@@ -84,6 +84,9 @@ class SearchModel:
             logits, features = self.feature_map.logits_and_features(x.detach().requires_grad_())
             gradient = self.feature_map.layout.as_places(torch.autograd.grad(loss(logits).sum(), features)[0])
         return logits.detach() if self._twin_is_trusted else self.logits(x), gradient
+
+    def _twin_for(self, cheap: bool) -> Twin | None:
+        return self.cheap_twin if cheap and self.cheap_twin else self.twin
 
     def _run(self, twin: Twin | None, x: Tensor) -> Tensor:
         """torch compiles its kernels again for each new batch size, so small images are padded to a few sizes."""

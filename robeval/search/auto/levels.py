@@ -19,8 +19,10 @@ def search_at_level(probe: JudgedProbe, level: int) -> None:
         search_photo(probe, level)
     elif probe.threat.is_open:
         _search_breaking_points(probe, level)
+    elif probe.threat.is_sparse:
+        search_pixels(probe, level)
     else:
-        (search_pixels if probe.threat.is_sparse else race)(probe, level)
+        race(probe, level)
 
 
 def _search_breaking_points(probe: JudgedProbe, level: int) -> None:
@@ -28,9 +30,11 @@ def _search_breaking_points(probe: JudgedProbe, level: int) -> None:
     rows, is_sparse = probe.rows, probe.threat.is_sparse
     if probe.has_gradients:
         probe.aim(rows, torch.zeros_like(rows))  # so that no example retires its image
-        (thin if is_sparse else shrink)(probe, level)
         if is_sparse:
+            thin(probe, level)
             trim(probe, rows, level)
+        else:
+            shrink(probe, level)
     # Trimming is a second opinion already, and on a photo one costs several times the search itself.
     wants_second_opinion = level >= (2 if is_sparse or probe.is_large else 1)
     rows = rows[probe.distance[rows].isinf() | wants_second_opinion]

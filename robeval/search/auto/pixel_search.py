@@ -90,7 +90,7 @@ def _search_corners(probe: Probe, level: int) -> Tracks:
     candidates = Candidates(probe, has_others=pixel_budget(probe) > 1)
     rounds = (_MORE_PIXELS if candidates.has_others else _ONE_PIXEL)[level]
     tracks = _empty(candidates, probe.tracks_by_rival(1))
-    if pixel_budget(probe) > 1:
+    if candidates.has_others:
         # Most images that fall at all fall at once to their nearest rival.
         _run(candidates, tracks, Round(steps=3, width=3, parts=3))
         far = _likeliest_far_rivals(probe, level)

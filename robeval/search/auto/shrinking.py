@@ -77,9 +77,10 @@ def _to_tangent_plane(clean: Tensor, gradient: Tensor, direction: Tensor, margin
     multiple = margin / _dot(gradient, direction).clamp_(min=1e-20)
     for _ in range(_NEWTON_STEPS):
         moved = clean.addcmul(direction, each(multiple, clean))
-        change = moved.clamp(0, 1).sub_(clean)
+        clipped = moved.clamp(0, 1)
+        change = clipped - clean
         lacking = margin - _dot(gradient, change)
-        slope = _dot(gradient, direction * (moved == moved.clamp(0, 1)))
+        slope = _dot(gradient, direction * (moved == clipped))
         is_short = (lacking > 1e-3 * margin) & (slope > 0)
         if not is_short.any():
             break
